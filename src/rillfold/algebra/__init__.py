@@ -1,0 +1,1 @@
+"""Values that merge. Pure: no I/O, no wall clock, no global random."""

@@ -1,0 +1,18 @@
+"""A hybrid logical clock."""
+
+import threading
+from collections.abc import Callable
+
+
+class HybridClock:
+    """Follows a wall clock in microseconds, but never repeats a value or steps back."""
+
+    def __init__(self, wall_us: Callable[[], int]) -> None:
+        self._wall_us = wall_us
+        self._last_us = 0
+        self._lock = threading.Lock()
+
+    def now_us(self) -> int:
+        with self._lock:
+            self._last_us = max(self._wall_us(), self._last_us + 1)
+            return self._last_us

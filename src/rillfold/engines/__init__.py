@@ -1,0 +1,1 @@
+"""Storage: three primitives (`contract`), and the engines that provide them."""

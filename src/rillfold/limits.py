@@ -1,0 +1,46 @@
+"""The limits that users can meet. Past one, a call fails with `TooLarge` and writes nothing.
+
+docs/guarantees.md lists each of them. A bound that only tunes one module stays in that module.
+"""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+NAME_BYTES = 1024
+"""A feed's name, an item's id, a tag's value or an idempotency key."""
+
+ITEM_DATA_BYTES = 256 * KIB
+"""The JSON data of one feed item."""
+
+BATCH_ITEMS = 100_000
+"""Items or follows in one call."""
+
+PAGE_ITEMS = 1000
+"""Items or names in one page."""
+
+FOLLOWS = 100_000
+"""Feeds that one feed follows."""
+
+BODY_BYTES = 64 * MIB
+"""An HTTP request's body, and the events of one `send`."""
+
+EVENT_BYTES = 1 * MIB
+"""One event, as JSON."""
+
+NUMBER_MAGNITUDE = 1e100
+"""A number that a metric reads, so that no sum or square overflows."""
+
+VIEWS = 200
+"""Metrics and feed rules in one stream."""
+
+BY_FIELDS = 8
+"""Fields in a metric's `by`. Each one doubles the totals that an event updates."""
+
+TOP_K = 1000
+"""Values that a `top` metric reports."""
+
+QUERY_BUCKETS = 50_000
+"""Stored time buckets that one query reads."""
+
+QUERY_ROWS = 1_000_000
+"""Combinations of time and tags that one query merges."""
