@@ -1,0 +1,143 @@
+"""Child processes that can be killed, frozen and restarted, and loopback ports for them.
+
+A `Process` signals only the child that it started.
+"""
+
+import atexit
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from rillfold.errors import Unavailable
+
+LOOPBACK = "127.0.0.1"
+POLL_S = 0.01
+LOG_TAIL_BYTES = 4000
+
+_handed_out: set[int] = set()
+
+
+def free_port(host: str = LOOPBACK) -> int:
+    """A port that nothing listens on, and that this process has not been given before."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind((host, 0))
+            port: int = probe.getsockname()[1]
+        if port not in _handed_out:
+            _handed_out.add(port)
+            return port
+
+
+def listening(port: int, host: str = LOOPBACK) -> bool:
+    try:
+        socket.create_connection((host, port), timeout=1).close()
+    except OSError:
+        return False
+    return True
+
+
+class Process:
+    """A command that runs in the background, with its output appended to `log`.
+
+    It can be started again once it has ended. Used in `with`, it starts on entry and is killed
+    on exit; one still running when the interpreter exits is killed then.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        """`env` is added to this process's environment."""
+        self.command = [str(word) for word in command]
+        self.log = log
+        self._env = {**os.environ, **(env or {})}
+        self._cwd = cwd
+        self._child: subprocess.Popen[bytes] | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
+    @property
+    def pid(self) -> int:
+        return self._started().pid
+
+    def start(self) -> Self:
+        if self.running:
+            raise RuntimeError(f"{self.command[0]} is already running")
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            self._child = subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                env=self._env,
+                cwd=self._cwd,
+            )
+        atexit.register(self.kill)
+        return self
+
+    def wait_until(self, ready: Callable[[], object], timeout_s: float = 60) -> Self:
+        """Blocks until `ready()` is true. Raises, with the log's end, if the process ends first."""
+        deadline = time.monotonic() + timeout_s
+        while not ready():
+            if not self.running:
+                problem = f"exited with status {self._started().returncode}"
+            elif time.monotonic() > deadline:
+                problem = f"was not ready after {timeout_s:g} s"
+            else:
+                time.sleep(POLL_S)
+                continue
+            tail = self.log.read_bytes()[-LOG_TAIL_BYTES:].decode(errors="replace")
+            raise Unavailable(f"{self.command[0]} {problem}. Its log ends:\n{tail}")
+        return self
+
+    def wait(self, timeout_s: float = 60) -> int:
+        """Blocks until the process ends by itself, and returns its exit status."""
+        status = self._started().wait(timeout_s)
+        atexit.unregister(self.kill)
+        return status
+
+    def freeze(self) -> None:
+        """Hangs the process. Its sockets stay open and accept data, and nothing answers."""
+        self._started().send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._started().send_signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        """Ends the process as a crash would. Does nothing if it is not running."""
+        if self._child is not None:
+            self._child.kill()
+            self.wait()
+
+    def stop(self, timeout_s: float = 30) -> int:
+        """Asks the process to end, kills it if it will not, and returns its exit status."""
+        self._started().terminate()
+        self.thaw()
+        try:
+            return self.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            self._started().kill()
+            return self.wait()
+
+    def _started(self) -> subprocess.Popen[bytes]:
+        if self._child is None:
+            raise RuntimeError(f"{self.command[0]} was never started")
+        return self._child
+
+    def __enter__(self) -> Self:
+        return self if self.running else self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()

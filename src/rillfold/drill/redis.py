@@ -1,0 +1,90 @@
+"""Real Redis servers on loopback, alone or as a farm."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from rillfold.drill.processes import LOOPBACK, Process, free_port
+from rillfold.drill.proxy import FaultProxy
+from rillfold.errors import Unsupported
+
+PROGRAM_VARIABLE = "RILLFOLD_REDIS_SERVER"
+
+
+def redis_program() -> str | None:
+    """The server to run: the one that $RILLFOLD_REDIS_SERVER names, or else one on the PATH."""
+    named = os.environ.get(PROGRAM_VARIABLE)
+    names = [named] if named else ["redis-server", "valkey-server"]
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+class RedisServer(Process):
+    """One server. It saves only when told to, so a restart finds the last snapshot, or nothing."""
+
+    def __init__(self, folder: Path, *options: str, tls: bool = False) -> None:
+        """`options` are further words for its command line, such as the certificates for `tls`."""
+        program = redis_program()
+        if program is None:
+            raise Unsupported(
+                f"redis-server is not installed. Install it or set {PROGRAM_VARIABLE}."
+            )
+        self.port = free_port()
+        self.snapshot = folder / "dump.rdb"
+        ports = ["--port", "0", "--tls-port"] if tls else ["--port"]
+        command = [program, "--bind", LOOPBACK, *ports, str(self.port), "--dir", str(folder)]
+        super().__init__([*command, "--save", "", *options], folder / "redis.log")
+
+    @property
+    def address(self) -> str:
+        return f"{LOOPBACK}:{self.port}"
+
+    def start(self) -> Self:
+        """Blocks until the server has loaded its snapshot."""
+        self.log.unlink(missing_ok=True)
+        return super().start().wait_until(lambda: b"Ready to accept" in self.log.read_bytes())
+
+
+class RedisFarm:
+    """Running servers: `shards[r]` of them in replica r, each behind a fault proxy if asked."""
+
+    def __init__(
+        self,
+        folder: Path,
+        shards: Sequence[int] = (1, 1, 1),
+        *options: str,
+        proxied: bool = False,
+    ) -> None:
+        with ExitStack() as stack:
+            self.replicas = [
+                [stack.enter_context(RedisServer(folder / f"{r}.{s}", *options)) for s in range(n)]
+                for r, n in enumerate(shards)
+            ]
+            self.proxies = [
+                [stack.enter_context(FaultProxy(server.port)) for server in replica]
+                for replica in (self.replicas if proxied else [])
+            ]
+            self._stack = stack.pop_all()
+
+    def instances(self, *replicas: int) -> str:
+        """Roshi's farm string for these replicas, or for all."""
+        fronts = self.proxies or self.replicas
+        chosen = replicas or range(len(fronts))
+        return ";".join(",".join(front.address for front in fronts[r]) for r in chosen)
+
+    def url(self, *replicas: int) -> str:
+        return f"redis://{self.instances(*replicas)}"
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __iter__(self) -> Iterator[RedisServer]:
+        return (server for replica in self.replicas for server in replica)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
