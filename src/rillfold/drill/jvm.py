@@ -1,0 +1,145 @@
+"""Java servers run from their published jars, which Maven fetches once into the user's cache."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from rillfold.drill.processes import Process
+from rillfold.errors import Unavailable, Unsupported
+
+START_TIMEOUT_S = 240
+COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+
+PASSWORD = "local-only"
+"""Guards nothing: these servers listen on loopback, and their files are thrown away."""
+
+
+def missing_tools() -> list[str]:
+    """The programs that Java servers need and that are not on the PATH."""
+    return [tool for tool in ("java", "keytool", "mvn") if not shutil.which(tool)]
+
+
+def run(*command: str | Path) -> None:
+    """Runs one of the Java tools to its end."""
+    if missing := missing_tools():
+        raise Unsupported(f"Install Java 17 and Maven: {', '.join(missing)} not found.")
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise Unavailable(f"{command[0]} failed:\n{(done.stdout + done.stderr)[-4000:]}")
+
+
+def classpath(*artifacts: str) -> Path:
+    """A folder of the jars of these `group:artifact:version` names, and of all that they need."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rillfold", "jars")
+    coordinates = [artifact.split(":") for artifact in artifacts]
+    home = cache / "+".join(f"{name}-{version}" for _, name, version in coordinates)
+    home.mkdir(parents=True, exist_ok=True)
+    with (home / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (home / "lib").exists():
+            (home / "pom.xml").write_text(_pom(coordinates))
+            options = ["-DincludeScope=runtime", f"-DoutputDirectory={home / 'partial'}"]
+            run("mvn", "--batch-mode", "--quiet", "--file", home / "pom.xml", COPY_JARS, *options)
+            (home / "partial").rename(home / "lib")
+    return home / "lib"
+
+
+def _pom(coordinates: list[list[str]]) -> str:
+    name = "<groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>".format
+    needs = "".join(f"<dependency>{name(*each)}</dependency>" for each in coordinates)
+    return (
+        f"<project><modelVersion>4.0.0</modelVersion>{name('local', 'jars', 1)}"
+        f"<packaging>pom</packaging><dependencies>{needs}</dependencies></project>"
+    )
+
+
+def java(jars: Path, *, heap_mb: int = 256, tuned: bool = False) -> list[str]:
+    """The start of a command line. Unless `tuned`, it favours a quick start over peak speed."""
+    quick = ["-XX:TieredStopAtLevel=1", "-XX:-BytecodeVerificationRemote"]
+    return [
+        "java",
+        f"-Xmx{heap_mb}m",
+        f"-Xms{heap_mb}m",
+        "-XX:+UseParallelGC" if tuned else "-XX:+UseSerialGC",
+        "-XX:-UsePerfData",
+        "-XX:+ExitOnOutOfMemoryError",
+        "-Djava.net.preferIPv4Stack=true",
+        *([] if tuned else ["-XX:+UnlockDiagnosticVMOptions", *quick]),
+        "-cp",
+        f"{jars}/*",
+    ]
+
+
+class Java(Process):
+    """A Java server. It is ready once it has logged each text in `ready` that many times."""
+
+    def __init__(self, home: Path, command: Sequence[str], ready: Mapping[str, int]) -> None:
+        super().__init__(command, home / "server.log", cwd=home)
+        self._ready = ready
+        self._log_start = 0
+
+    def start(self) -> Self:
+        self._log_start = self.log.stat().st_size if self.log.exists() else 0
+        return super().start()
+
+    def logged(self, text: str) -> int:
+        """How often the server has logged `text` since it last started."""
+        with self.log.open("rb") as log:
+            log.seek(self._log_start)
+            return log.read().count(text.encode())
+
+    def wait_ready(self) -> Self:
+        def ready() -> bool:
+            return all(self.logged(text) >= times for text, times in self._ready.items())
+
+        return self.wait_until(ready, START_TIMEOUT_S)
+
+    def restart(self) -> Self:
+        """Kills the server if it runs, starts it on the same files, and waits until it is ready."""
+        self.kill()
+        return self.start().wait_ready()
+
+
+class Ensemble:
+    """The servers of one cluster. In `with`, they are ready on entry and killed on exit."""
+
+    nodes: list[Java]
+
+    def start(self) -> Self:
+        """Starts the nodes that are not running, wakes frozen ones, and waits for them all."""
+        try:
+            for node in self.nodes:
+                node.thaw() if node.running else node.start()
+            for node in self.nodes:
+                node.wait_ready()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def kill(self) -> None:
+        for node in self.nodes:
+            node.kill()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+
+
+class Keystore:
+    """A new self-signed certificate for these addresses: `file` for Java, `ca_file` for clients."""
+
+    def __init__(self, folder: Path, hosts: Sequence[str]) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.file = folder / "server.p12"
+        self.ca_file = folder / "ca.pem"
+        store = ["-alias", "server", "-keystore", str(self.file), "-storepass", PASSWORD]
+        names = "san=" + ",".join(f"ip:{host}" for host in hosts)
+        run("keytool", "-genkeypair", "-keyalg", "EC", "-dname", "CN=local", "-ext", names, *store)
+        run("keytool", "-exportcert", "-rfc", "-file", self.ca_file, *store)
