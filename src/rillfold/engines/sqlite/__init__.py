@@ -1,0 +1,33 @@
+"""The three primitives in one SQLite file: the engine for one machine."""
+
+import asyncio
+from pathlib import Path
+
+from rillfold.engines.contract import Engine, GuardedRows
+from rillfold.engines.sqlite import guarded, rows, sets
+from rillfold.sqlite import Database
+
+FORMAT_VERSION = 1
+
+
+class SqliteEngine(Engine):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.sets = sets.SqliteSets(database)
+        self.rows = rows.SqliteRows(database)
+
+    @property
+    def guarded(self) -> GuardedRows:
+        return guarded.SqliteGuardedRows(self._database)
+
+    async def close(self) -> None:
+        await self._database.close()
+
+
+async def open_sqlite(folder: Path, *, durable: bool = True) -> Engine:
+    """Opens the engine in a folder that exists, creating its file if need be."""
+    schema = ";".join([sets.SCHEMA, rows.SCHEMA, guarded.SCHEMA])
+    path = folder / "store.db"
+    return SqliteEngine(
+        await asyncio.to_thread(Database, path, schema, FORMAT_VERSION, durable=durable)
+    )

@@ -1,0 +1,1 @@
+"""Ordered logs of events: what one provides (`contract`), and those that do."""

@@ -1,0 +1,90 @@
+"""What a log provides: topics of partitions, each an ordered run of opaque records.
+
+tests/logs/test_conformance.py holds every log to this. A log keeps no reader's progress.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+RECORD_BYTES = 8 * 2**20
+"""Every log takes a payload of this size."""
+
+SOURCE_BYTES = 10
+
+
+class Topic(NamedTuple):
+    """A topic comes into being when it is first used."""
+
+    name: str
+    partitions: int
+
+
+class Extent(NamedTuple):
+    """The offsets that a partition holds: start <= offset < end. They rise, perhaps with gaps."""
+
+    partition: int
+    source: bytes
+    """Names this run of offsets for good, in `SOURCE_BYTES`. A re-created topic has new sources."""
+    start: int
+    end: int
+    mine: bool = True
+    """Whether it falls to this process to fold it. Only advice: two folders do no harm."""
+
+
+class Record(NamedTuple):
+    offset: int
+    time_us: int
+    """When it arrived."""
+    payload: bytes
+
+
+class Fetched(NamedTuple):
+    """Every record of `source` with start <= offset < end."""
+
+    source: bytes
+    start: int
+    """Where the read began: past the offset asked for, if that was trimmed away."""
+    end: int
+    records: list[Record]
+
+
+class Log(ABC):
+    """An open log. It belongs to the event loop that opened it."""
+
+    partitions: int
+    """How many partitions a new stream should have."""
+
+    local: bool
+    """Whether catching up is so cheap that every query should do it first."""
+
+    @abstractmethod
+    async def append(
+        self, topic: Topic, time_us: int, payloads: Sequence[tuple[int, bytes]]
+    ) -> None:
+        """Durably appends each (partition, payload). After `Unavailable`, some may be there."""
+
+    @abstractmethod
+    async def extents(self, topics: Sequence[Topic]) -> list[list[Extent]]:
+        """The partitions of each topic, covering every acknowledged append. A topic that was
+        never used may have none."""
+
+    @abstractmethod
+    async def read(self, topic: Topic, partition: int, offset: int, max_bytes: int) -> Fetched:
+        """Records from `offset` on: about `max_bytes` of them, and at least one if any is there."""
+
+    @abstractmethod
+    async def wait(self, timeout_s: float) -> None:
+        """Returns early if there may be records that were not there at the last return."""
+
+    @abstractmethod
+    async def trim(self, topic: Topic, partition: int, offset: int, time_us: int) -> None:
+        """Drops leading records, as far as they are both below `offset` and before `time_us`."""
+
+    @abstractmethod
+    async def drop(self, topic: Topic) -> None:
+        """Removes a topic, if it exists."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Finishes the appends in flight and lets go of every connection and task."""

@@ -1,0 +1,243 @@
+"""One SQLite file, shared between an event loop, its threads and other processes."""
+
+import asyncio
+import fcntl
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from rillfold.concurrency import Batcher
+from rillfold.errors import Invalid, RillfoldError, Unavailable, Unreadable
+
+Result = TypeVar("Result")
+Job: TypeAlias = Callable[[sqlite3.Connection], Result]
+
+APPLICATION_ID = int.from_bytes(b"rill")
+OLDEST_SQLITE = (3, 35)
+LOCK_WAIT_S = 30.0
+"""How long a write waits for another process's transaction."""
+INLINE_READ_S = 0.005
+"""How long a read may hold the event loop before it starts over in a thread."""
+STATEMENT_ROWS = 2048
+READERS = 2
+
+
+class Database:
+    """Writes that arrive together share one synced transaction. Reads never wait for them."""
+
+    def __init__(self, path: Path, schema: str, version: int, *, durable: bool = True) -> None:
+        self._path = path
+        self._inline_deadline = 0.0
+        self._inline = _Slot(self._connect_inline)
+        self._writer = _Slot(lambda: self._connect(synchronous="FULL" if durable else "OFF"))
+        self._readers = [_Slot(self._connect) for _ in range(READERS)]
+        self._idle_readers = list(self._readers)
+        self._write_thread = ThreadPoolExecutor(1, "rillfold-write")
+        self._read_threads = ThreadPoolExecutor(READERS, "rillfold-read")
+        self._group_commit = Batcher(self._commit_in_thread)
+        try:
+            self._writer.run(lambda connection: self._prepare(connection, schema, version))
+        except BaseException as error:
+            self._writer.close()
+            raise self._translate(error) from error
+
+    async def write(self, job: Job[Result]) -> Result:
+        """Runs a job in a transaction, perhaps with others, and returns once it is on disk."""
+        result: Result = await self._group_commit(job)
+        return result
+
+    async def read(self, job: Job[Result], *, large: bool = False) -> Result:
+        """Runs a job that only reads. It may be interrupted and run again."""
+        try:
+            if not large:
+                self._inline_deadline = time.monotonic() + INLINE_READ_S
+                try:
+                    return self._inline.run(job)
+                except sqlite3.OperationalError:
+                    pass  # Out of time, or the file is locked. Any other fault will recur below.
+            return await _in_thread(self._read_threads, self._read_on_idle_reader, job)
+        except sqlite3.Error as error:
+            raise self._translate(error) from error
+
+    async def reclaim(self) -> None:
+        """Gives some free pages back to the file system."""
+
+        def release(connection: sqlite3.Connection) -> None:
+            connection.executescript("PRAGMA incremental_vacuum(2048)")
+
+        try:
+            await _in_thread(self._write_thread, self._writer.run, release)
+        except sqlite3.Error as error:
+            raise self._translate(error) from error
+
+    async def close(self) -> None:
+        await self._group_commit.drain()
+        self._read_threads.shutdown()
+        self._write_thread.shutdown()
+        for slot in (self._inline, *self._readers, self._writer):
+            slot.close()
+
+    def _connect(
+        self, synchronous: str = "FULL", wait_s: float = LOCK_WAIT_S
+    ) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._path, wait_s, isolation_level=None, check_same_thread=False, cached_statements=512
+        )
+        connection.executescript(
+            f"PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;"
+            "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864;"
+            "PRAGMA secure_delete = FAST"
+        )
+        return connection
+
+    def _connect_inline(self) -> sqlite3.Connection:
+        connection = self._connect(wait_s=0)
+        connection.set_progress_handler(lambda: time.monotonic() > self._inline_deadline, 5000)
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection, schema: str, version: int) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise Invalid(f"Rillfold needs SQLite 3.35 or later, not {sqlite3.sqlite_version}.")
+        # Switching to WAL does not wait for a lock, so processes that start together take turns.
+        folder = os.open(self._path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if not connection.execute("SELECT 1 FROM sqlite_schema").fetchall():
+                connection.executescript(
+                    "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL;"
+                    f"PRAGMA journal_mode = WAL; BEGIN; {schema};"
+                    f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version};"
+                    "COMMIT"
+                )
+        finally:
+            os.close(folder)
+        [(application, found)] = connection.execute(
+            "SELECT * FROM pragma_application_id, pragma_user_version"
+        )
+        if application != APPLICATION_ID:
+            raise Unreadable(f"{self._path} is not a Rillfold file.")
+        if found > version:
+            raise Unreadable(
+                f"{self._path} has format version {found}, and this release reads up to {version}."
+                " Upgrade Rillfold."
+            )
+
+    def _read_on_idle_reader(self, job: Job[Result]) -> Result:
+        reader = self._idle_readers.pop()
+        try:
+            return reader.run(job)
+        finally:
+            self._idle_readers.append(reader)
+
+    async def _commit_in_thread(self, jobs: list[Job[Any]]) -> list[Any]:
+        return await _in_thread(self._write_thread, self._commit, jobs)
+
+    def _commit(self, jobs: list[Job[Any]]) -> list[Any]:
+        def transact(connection: sqlite3.Connection) -> list[Any]:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                return [job(connection) for job in jobs]
+
+        try:
+            return self._writer.run(transact)
+        except Exception as error:
+            if len(jobs) == 1 or isinstance(error, sqlite3.OperationalError):
+                return [self._translate(error)] * len(jobs)
+            # One job's own fault must not fail the others that shared its transaction.
+            return [self._commit([job])[0] for job in jobs]
+
+    def _translate(self, error: BaseException) -> BaseException:
+        translated: RillfoldError
+        if isinstance(error, sqlite3.OperationalError):
+            translated = Unavailable(f"SQLite cannot use {self._path}: {error}.")
+        elif type(error) is sqlite3.DatabaseError:
+            translated = Unreadable(f"{self._path} is damaged: {error}.")
+        else:
+            return error
+        translated.__cause__ = error
+        return translated
+
+
+async def _in_thread(
+    threads: ThreadPoolExecutor, work: Callable[..., Result], *args: Any
+) -> Result:
+    return await asyncio.get_running_loop().run_in_executor(threads, work, *args)
+
+
+def as_values(rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, list[Any]]]:
+    """Cuts rows into VALUES lists with their parameters, one for each statement.
+
+    Many rows in one statement spare a trip through the interpreter lock for each. Lists are padded
+    with rows of NULL to a few fixed lengths, so that prepared statements get reused.
+    """
+    for start in range(0, len(rows), STATEMENT_ROWS):
+        part = rows[start : start + STATEMENT_ROWS]
+        length, width = padded_length(len(part)), len(part[0])
+        padding = [None] * (width * (length - len(part)))
+        yield placeholders(length, width), [*chain.from_iterable(part), *padding]
+
+
+def padded_length(length: int) -> int:
+    """The next number with at most three significant bits."""
+    step = 1 << max(0, length.bit_length() - 3)
+    return -(-length // step) * step
+
+
+@cache
+def placeholders(length: int, width: int) -> str:
+    return ",".join([f"({','.join('?' * width)})"] * length)
+
+
+class _Slot:
+    """A connection, opened on demand, that no fork can carry into a child process.
+
+    SQLite tracks its file locks per process. A child that inherited an open connection would
+    believe that it held locks, and its commits could be lost when the parent closed the file.
+    """
+
+    all: "weakref.WeakSet[_Slot]" = weakref.WeakSet()
+    registry_lock = threading.Lock()
+
+    def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
+        self._connect = connect
+        self._connection: sqlite3.Connection | None = None
+        self._lock = threading.Lock()
+        with self.registry_lock:
+            self.all.add(self)
+
+    def run(self, job: Job[Result]) -> Result:
+        with self._lock:
+            if self._connection is None:
+                self._connection = self._connect()
+            return job(self._connection)
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    @classmethod
+    def before_fork(cls) -> None:
+        cls.registry_lock.acquire()
+        for slot in cls.all:
+            slot._lock.acquire()
+            slot.close()
+
+    @classmethod
+    def after_fork(cls) -> None:
+        for slot in cls.all:
+            slot._lock.release()
+        cls.registry_lock.release()
+
+
+os.register_at_fork(
+    before=_Slot.before_fork, after_in_parent=_Slot.after_fork, after_in_child=_Slot.after_fork
+)
