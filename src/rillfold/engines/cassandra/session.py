@@ -1,0 +1,324 @@
+"""The connection to a cluster. This is the only module that knows the driver.
+
+The driver is acsylla, whose C++ core costs a fraction of the CPU that cassandra-driver does: see
+benchmarks/cassandra_drivers.py. It routes each request to a replica of its key.
+"""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeAlias, TypeVar
+
+import acsylla
+from acsylla import errors
+
+from rillfold.engines.cassandra.address import Address, Tls
+from rillfold.errors import Invalid, RillfoldError, Unavailable
+from rillfold.limits import MIB
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Prepared: TypeAlias = Any
+Row: TypeAlias = tuple[Any, ...]
+Change: TypeAlias = tuple[Prepared, Row]
+"""A statement and its values."""
+
+IN_FLIGHT = 48
+"""Requests that one call has outstanding, so that a bulk call leaves room for others."""
+
+SPECULATE_AFTER_MS = 200
+"""A repeatable request that has no answer by then also goes to a second node, then a third."""
+
+PAGE_ROWS_FIRST = 128
+PAGE_ROWS_MAX = 5000
+PAGE_BYTES = 4 * MIB
+"""What a page aims at, going by the rows of the page before it."""
+
+_PROFILE = "rillfold"
+_MISCONFIGURED = (errors.CassErrorServerBadCredentials, errors.CassErrorSourceSsl)
+_REFUSED = (
+    errors.CassErrorServerInvalidQuery,
+    errors.CassErrorServerSyntaxError,
+    errors.CassErrorServerConfigError,
+)
+
+logger = logging.getLogger("rillfold")
+
+
+class Refused(RillfoldError):
+    """Cassandra understood the request and will not do it, for want of a table, say."""
+
+
+class Session:
+    """Runs statements at quorum: within the region if the address names one, else over all."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._down: set[str] = set()
+        self._writes = 0
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self._session: Any = None
+        try:
+            self._cluster: Any = acsylla.create_cluster(**self._settings())
+        except errors.CassException as error:
+            raise Invalid(f"The TLS files for {address} cannot be used. {error}") from error
+        self._cluster.create_execution_profile(
+            _PROFILE,
+            # Without a region, no data centre is preferred, so that any may fail.
+            load_balance_round_robin=address.dc is None,
+            load_balance_dc_aware=address.dc,
+            speculative_execution_policy=acsylla.SpeculativeExecutionPolicy(SPECULATE_AFTER_MS, 2),
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        address = self.address
+        return {
+            "contact_points": list(address.hosts),
+            "port": address.port,
+            "username": address.user,
+            "password": address.password if address.user else None,
+            "load_balance_dc_aware": address.dc,
+            "consistency": "local_quorum" if address.dc else "quorum",
+            "serial_consistency": "serial",
+            "protocol_version": 4,
+            "request_timeout": address.timeout_s,
+            "connect_timeout": address.timeout_s,
+            # A node that hangs keeps its sockets open. Missed heartbeats take it out of use.
+            "heartbeat_interval_sec": 2,
+            "idle_timeout_sec": 10,
+            "exponential_reconnect_base_delay_ms": 100,
+            "exponential_reconnect_max_delay_ms": 2000,
+            # Preparing everywhere would wait for the slowest node. The rest ask when they need to.
+            "prepare_on_all_hosts": False,
+            "use_schema": False,
+            "coalesce_delay_us": 50,
+            "application_name": "rillfold",
+            # The driver has one log for the process, tied to whichever loop connected last.
+            "log_level": "disabled",
+            "host_listener_callback": self._on_host,
+            **(_tls_settings(address.tls) if address.tls else {}),
+        }
+
+    def _on_host(self, event: Any, host: str) -> None:
+        if event.name == "DOWN" and host not in self._down:
+            self._down.add(host)
+            logger.warning("Cassandra node %s is down", host)
+        elif event.name == "UP" and host in self._down:
+            self._down.remove(host)
+            logger.warning("Cassandra node %s is up again", host)
+
+    async def connect(self) -> Self:
+        try:
+            self._session = await self._cluster.create_session()
+        except _MISCONFIGURED as error:
+            raise Invalid(f"Cannot connect to {self.address}. {error}") from error
+        except errors.CassException as error:
+            raise Unavailable(f"Cannot connect to {self.address}. {error}") from error
+        return self
+
+    async def close(self) -> None:
+        await self._idle.wait()
+        cluster, self._cluster = self._cluster, None
+        if cluster is not None:
+            if self._session is not None:
+                await self._session.close()
+            cluster.destroy()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Holds off `close` during a write of several requests."""
+        self._writes += 1
+        self._idle.clear()
+        try:
+            yield
+        finally:
+            self._writes -= 1
+            if not self._writes:
+                self._idle.set()
+
+    async def _send(self, request: Callable[..., Awaitable[Any]], *args: Any, **named: Any) -> Any:
+        if self._cluster is None:
+            raise Unavailable(f"The connection to {self.address} is closed.")
+        try:
+            return await request(*args, **named)
+        except errors.CassErrorServerUnauthorized as error:
+            raise RillfoldError(f"{self.address} denied a request. {error}") from error
+        except _REFUSED as error:
+            raise Refused(f"{self.address} refused a request. {error}") from error
+        except errors.CassException as error:
+            raise Unavailable(f"{self.address} is unavailable. {error}") from error
+
+    async def prepare(self, query: str, *, serial: bool = False) -> Prepared:
+        """With `serial`, the statement first finishes any compare-and-set that it meets."""
+        return await self._send(
+            self._session.create_prepared,
+            query.format(keyspace=f'"{self.address.keyspace}"'),
+            consistency=acsylla.Consistency.SERIAL if serial else None,
+            execution_profile=_PROFILE,
+        )
+
+    async def administer(self, query: str) -> list[Row]:
+        """Changes the schema, or reads one node's own system tables."""
+        statement = acsylla.create_statement(
+            query, consistency=acsylla.Consistency.ONE, execution_profile=_PROFILE
+        )
+        statement.set_is_idempotent(query.startswith("SELECT"))
+        return [row.as_tuple() for row in await self._send(self._session.execute, statement)]
+
+    async def read(self, query: Prepared, *values: Any) -> list[Row]:
+        """Every row, in one reply. Only then does Cassandra read the keys of an IN at once."""
+        statement = query.bind(values)
+        statement.set_is_idempotent(True)
+        return [row.as_tuple() for row in await self._send(self._session.execute, statement)]
+
+    async def page(
+        self, query: Prepared, values: Row, size: int, state: bytes | None
+    ) -> tuple[list[Row], bytes | None]:
+        """Up to `size` rows from `state` on, and the state of the next page if there is one."""
+        statement = query.bind(values, size, state)
+        statement.set_is_idempotent(True)
+        result = await self._send(self._session.execute, statement)
+        rows = [row.as_tuple() for row in result]
+        return rows, result.page_state() if result.has_more_pages() else None
+
+    async def pages(
+        self, query: Prepared, values: Row, first: int = PAGE_ROWS_FIRST
+    ) -> AsyncGenerator[tuple[list[Row], bool], None]:
+        """Pages of growing size, each with whether it is the last."""
+        size, state = first, None
+        while True:
+            rows, state = await self.page(query, values, size, state)
+            yield rows, state is None
+            if state is None:
+                return
+            size = next_page_size(size, rows)
+
+    async def write(self, mutations: Sequence[Sequence[Change]]) -> None:
+        """Applies lists of repeatable changes. Each list has one partition key, and is atomic."""
+        with self.writing():
+            await self.each(mutations, self._mutate)
+
+    async def _mutate(self, changes: Sequence[Change]) -> None:
+        if len(changes) == 1:
+            query, values = changes[0]
+            request, send = query.bind(values), self._session.execute
+        else:
+            request = acsylla.create_batch_unlogged(execution_profile=_PROFILE)
+            send = self._session.execute_batch
+            for query, values in changes:
+                request.add_statement(query.bind(values))
+        request.set_is_idempotent(True)
+        await self._send(send, request)
+
+    async def compare_and_set(self, query: Prepared, *values: Any) -> bool:
+        """Runs a conditional statement once, over all regions, and tells whether it applied."""
+        statement = query.bind(values, consistency=acsylla.Consistency.QUORUM)
+        result = await self._send(self._session.execute, statement)
+        return bool(result.first().as_tuple()[0])
+
+    async def each(
+        self, items: Sequence[Item], work: Callable[[Item], Awaitable[Result]]
+    ) -> list[Result]:
+        """Works on the items, `IN_FLIGHT` at a time. The first failure ends it all."""
+        if len(items) <= 1:
+            return [await work(item) for item in items]
+        results: list[Any] = [None] * len(items)
+        waiting = enumerate(items)
+
+        async def worker() -> None:
+            for index, item in waiting:
+                results[index] = await work(item)
+
+        workers = [asyncio.ensure_future(worker()) for _ in range(min(IN_FLIGHT, len(items)))]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for task in workers:
+                task.cancel()
+        return results
+
+
+class Attempts:
+    """A read of many keys that goes on without those that fail, and keeps their names.
+
+    Once one has failed, the read may last as long as a single request may, so that an outage costs
+    one timeout however many keys there are.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._deadline = time.monotonic() + session.address.timeout_s
+        self.failure: Unavailable | None = None
+        self.missing: set[bytes] = set()
+
+    async def each(
+        self, groups: Sequence[Sequence[bytes]], read: Callable[[Sequence[bytes]], Awaitable[None]]
+    ) -> None:
+        """Reads each group of keys. One key can fail its group, so those are tried one by one."""
+        alone: list[Sequence[bytes]] = []
+
+        async def attempt(keys: Sequence[bytes]) -> None:
+            if self.failure and time.monotonic() > self._deadline:
+                self.missing.update(keys)
+                return
+            try:
+                await read(keys)
+            except Unavailable as error:
+                self.failure = error
+                if len(keys) == 1:
+                    self.missing.update(keys)
+                else:
+                    alone.extend([key] for key in keys)
+
+        await self._session.each(groups, attempt)
+        await self._session.each(alone, attempt)
+
+    def missing_of(self, keys: Sequence[bytes]) -> list[bytes]:
+        """Those of `keys`, all different, that failed. Raises if every one did."""
+        if self.failure and len(self.missing) == len(keys):
+            raise self.failure
+        return [key for key in keys if key in self.missing] if self.missing else []
+
+
+def next_page_size(size: int, rows: Iterable[Row]) -> int:
+    """How many rows to ask for after a page of `size` gave these."""
+    weight = 1 + sum(map(_weight, rows))
+    return max(1, min(8 * size, PAGE_ROWS_MAX, size * PAGE_BYTES // weight))
+
+
+def _weight(values: Iterable[Any]) -> int:
+    return sum(
+        len(value)
+        if type(value) is bytes
+        else _weight(value.values())
+        if type(value) is dict
+        else 8
+        for value in values
+    )
+
+
+def _tls_settings(tls: Tls) -> dict[str, Any]:
+    ca = tls.ca or ssl.get_default_verify_paths().cafile
+    if ca is None:
+        raise Invalid("This system has no file of trusted authorities. Name one with ?ca=FILE.")
+    try:
+        return {
+            "ssl_enabled": True,
+            "ssl_trusted_cert": Path(ca).read_text(),
+            "ssl_cert": tls.cert and tls.cert.read_text(),
+            "ssl_private_key": tls.key and tls.key.read_text(),
+            "ssl_verify_flags": {
+                "ip": "peer_identity",
+                "dns": "peer_identity_dns",
+                "ca": "peer_cert",
+            }[tls.verify],
+            "hostname_resolution": tls.verify == "dns",
+        }
+    except (OSError, UnicodeError) as error:
+        raise Invalid(f"A TLS file for Cassandra cannot be read as PEM: {error}.") from error
