@@ -42,10 +42,9 @@ _SPREAD = _SIGMAS * 1.04 / math.sqrt(REGISTERS)
 def coupons_of(values: Sequence[str]) -> NDArray[np.uint32]:
     coupons = np.empty(len(values), dtype=COUPON)
     for start in range(0, len(values), _HASH_STEP):
-        # mmh3's functions that take `str` crash the process on a lone surrogate.
-        texts = map(str.encode, values[start : start + _HASH_STEP])
-        digests = b"".join(map(mmh3.mmh3_x64_128_digest, texts, repeat(_SEED)))
-        coupons[start : start + _HASH_STEP] = coupons_of_hashes(np.frombuffer(digests, "<u8"))
+        step = slice(start, start + _HASH_STEP)
+        digests = b"".join(map(mmh3.hash_bytes, values[step], repeat(_SEED)))
+        coupons[step] = coupons_of_hashes(np.frombuffer(digests, "<u8"))
     return coupons
 
 
@@ -55,7 +54,8 @@ def coupons_of_hashes(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
     # A float's exponent is the bit length, once no run of ones is left that could round up.
     _, lengths = np.frexp((second & ~(second >> 1)).astype(np.float64))
     ranks = np.minimum(65 - lengths, _MAX_RANK).astype(np.uint64)
-    return ranks << ADDRESS_BITS | first & (1 << ADDRESS_BITS) - 1
+    coupons: NDArray[np.uint64] = ranks << ADDRESS_BITS | first & (1 << ADDRESS_BITS) - 1
+    return coupons
 
 
 def scatter(

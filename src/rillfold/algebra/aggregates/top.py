@@ -33,7 +33,9 @@ from rillfold.algebra.aggregates.base import (
 from rillfold.algebra.aggregates.numeric import Number, canonical
 from rillfold.errors import Invalid, TooLarge
 
-MIN_CAPACITY = 4096
+MIN_CAPACITY = 8192
+"""Enough to rank long-tailed data, such as page edits, whose leaders have 1 event in 2,000."""
+
 _TRACKED_PER_REPORTED = 16
 
 _from_json = msgspec.json.Decoder(tuple[Number, list[str], list[Number], list[Number]]).decode
@@ -154,16 +156,18 @@ def _weighed(samples: Iterable[tuple[str, Number]]) -> dict[str, Number]:
 def _combined(summaries: Iterable[Summary]) -> Summary:
     """One or more summaries added up. Where one lacks a value, it may have missed its floor."""
     others = iter(summaries)
-    floor, seen, missed = next(others)
-    seen = dict(seen)
-    # The part of the floors so far that a value is known not to have missed.
-    spared = {value: floor - weight for value, weight in missed.items()}
+    first = next(others)
+    seen, missed = dict(first.seen), dict(first.missed)
+    # The others' floors are charged to every value at the end, and refunded here where known.
+    charge: Number = 0
     for other in others:
-        floor += other.floor
+        charge += other.floor
         for value, weight in other.seen.items():
             seen[value] = seen.get(value, 0) + weight
+        if first.floor:
+            missed.update({value: first.floor for value in other.seen if value not in missed})
         for value, weight in other.missed.items():
-            spared[value] = spared.get(value, 0) + (other.floor - weight)
-    if not floor:
-        return Summary(0, seen, {})
-    return Summary(floor, seen, {value: floor - spared.get(value, 0) for value in seen})
+            missed[value] = missed.get(value, 0) + (weight - other.floor)
+    if charge:
+        missed = {value: missed.get(value, 0) + charge for value in seen}
+    return Summary(first.floor + charge, seen, missed)
