@@ -32,7 +32,7 @@ IN_FLIGHT = 48
 """Requests that one call has outstanding, so that a bulk call leaves room for others."""
 
 SPECULATE_AFTER_MS = 200
-"""A repeatable request that has no answer by then also goes to a second node, then a third."""
+"""A repeatable request that has no answer by then also goes to a second node."""
 
 PAGE_ROWS_FIRST = 128
 PAGE_ROWS_MAX = 5000
@@ -40,7 +40,6 @@ PAGE_BYTES = 4 * MIB
 """What a page aims at, going by the rows of the page before it."""
 
 _PROFILE = "rillfold"
-_MISCONFIGURED = (errors.CassErrorServerBadCredentials, errors.CassErrorSourceSsl)
 _REFUSED = (
     errors.CassErrorServerInvalidQuery,
     errors.CassErrorServerSyntaxError,
@@ -59,7 +58,8 @@ class Session:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self._down: set[str] = set()
+        self._up: dict[str, bool] = {}
+        self._speculate = False
         self._writes = 0
         self._idle = asyncio.Event()
         self._idle.set()
@@ -73,7 +73,7 @@ class Session:
             # Without a region, no data centre is preferred, so that any may fail.
             load_balance_round_robin=address.dc is None,
             load_balance_dc_aware=address.dc,
-            speculative_execution_policy=acsylla.SpeculativeExecutionPolicy(SPECULATE_AFTER_MS, 2),
+            speculative_execution_policy=acsylla.SpeculativeExecutionPolicy(SPECULATE_AFTER_MS, 1),
         )
 
     def _settings(self) -> dict[str, Any]:
@@ -87,7 +87,8 @@ class Session:
             "consistency": "local_quorum" if address.dc else "quorum",
             "serial_consistency": "serial",
             "protocol_version": 4,
-            "request_timeout": address.timeout_s,
+            "request_timeout": address.timeout_s + 1,
+            "max_schema_wait_time_ms": int(address.timeout_s * 500),
             "connect_timeout": address.timeout_s,
             # A node that hangs keeps its sockets open. Missed heartbeats take it out of use.
             "heartbeat_interval_sec": 2,
@@ -106,20 +107,30 @@ class Session:
         }
 
     def _on_host(self, event: Any, host: str) -> None:
-        if event.name == "DOWN" and host not in self._down:
-            self._down.add(host)
-            logger.warning("Cassandra node %s is down", host)
-        elif event.name == "UP" and host in self._down:
-            self._down.remove(host)
-            logger.warning("Cassandra node %s is up again", host)
+        if event.name == "REMOVE":
+            self._up.pop(host, None)
+        elif event.name != "ADD":
+            up = event.name == "UP"
+            if up != self._up.get(host, True):
+                logger.warning("Cassandra node %s is %s", host, "up again" if up else "down")
+            self._up[host] = up
+        # A speculative request that finds no second node stops the driver's timer for the first,
+        # which may then never end. So it takes two nodes, and `_send` keeps a timer of its own.
+        self._speculate = sum(self._up.values()) > 1
 
     async def connect(self) -> Self:
         try:
             self._session = await self._cluster.create_session()
-        except _MISCONFIGURED as error:
-            raise Invalid(f"Cannot connect to {self.address}. {error}") from error
+        except errors.CassErrorServerBadCredentials as error:
+            raise Invalid(f"{self.address} needs a valid user name and password.") from error
+        except errors.CassErrorSourceSsl as error:
+            raise Invalid(f"Cannot connect to {self.address} over TLS. {error}") from error
         except errors.CassException as error:
-            raise Unavailable(f"Cannot connect to {self.address}. {error}") from error
+            if self.address.dc and "local datacenter is valid" in str(error):
+                raise Invalid(f"{self.address} has no data centre {self.address.dc!r}.") from error
+            hint = "" if self.address.tls else " If it requires TLS, add ?tls=true or ?ca=FILE."
+            hint *= "refused" not in str(error)
+            raise Unavailable(f"Cannot connect to {self.address}. {error}.{hint}") from error
         return self
 
     async def close(self) -> None:
@@ -146,7 +157,12 @@ class Session:
         if self._cluster is None:
             raise Unavailable(f"The connection to {self.address} is closed.")
         try:
-            return await request(*args, **named)
+            async with asyncio.timeout(self.address.timeout_s):
+                return await request(*args, **named)
+        except TimeoutError:
+            raise Unavailable(
+                f"{self.address} did not answer within {self.address.timeout_s:g} s."
+            ) from None
         except errors.CassErrorServerUnauthorized as error:
             raise RillfoldError(f"{self.address} denied a request. {error}") from error
         except _REFUSED as error:
@@ -168,13 +184,13 @@ class Session:
         statement = acsylla.create_statement(
             query, consistency=acsylla.Consistency.ONE, execution_profile=_PROFILE
         )
-        statement.set_is_idempotent(query.startswith("SELECT"))
+        statement.set_is_idempotent(self._speculate and query.startswith("SELECT"))
         return [row.as_tuple() for row in await self._send(self._session.execute, statement)]
 
     async def read(self, query: Prepared, *values: Any) -> list[Row]:
         """Every row, in one reply. Only then does Cassandra read the keys of an IN at once."""
         statement = query.bind(values)
-        statement.set_is_idempotent(True)
+        statement.set_is_idempotent(self._speculate)
         return [row.as_tuple() for row in await self._send(self._session.execute, statement)]
 
     async def page(
@@ -182,7 +198,7 @@ class Session:
     ) -> tuple[list[Row], bytes | None]:
         """Up to `size` rows from `state` on, and the state of the next page if there is one."""
         statement = query.bind(values, size, state)
-        statement.set_is_idempotent(True)
+        statement.set_is_idempotent(self._speculate)
         result = await self._send(self._session.execute, statement)
         rows = [row.as_tuple() for row in result]
         return rows, result.page_state() if result.has_more_pages() else None
@@ -213,7 +229,7 @@ class Session:
             send = self._session.execute_batch
             for query, values in changes:
                 request.add_statement(query.bind(values))
-        request.set_is_idempotent(True)
+        request.set_is_idempotent(self._speculate)
         await self._send(send, request)
 
     async def compare_and_set(self, query: Prepared, *values: Any) -> bool:
