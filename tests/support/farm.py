@@ -60,7 +60,7 @@ def contents(replica):
     found = {}
     for server in replica:
         with client(server) as redis:
-            for name in redis.keys():
+            for name in redis.keys("*"):
                 if name in (b"rillfold:instance", b"rillfold:healer"):
                     continue
                 if redis.type(name) == b"zset":
