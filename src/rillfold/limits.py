@@ -12,6 +12,9 @@ NAME_BYTES = 1024
 ITEM_DATA_BYTES = 256 * KIB
 """The JSON data of one feed item."""
 
+NESTING = 100
+"""Lists and objects inside each other, in a value that is kept whole, such as an item's data."""
+
 BATCH_ITEMS = 100_000
 """Items or follows in one call."""
 
@@ -33,6 +36,9 @@ NUMBER_MAGNITUDE = 1e100
 VIEWS = 200
 """Metrics and feed rules in one stream."""
 
+DEFINITION_BYTES = 256 * KIB
+"""A stream's definition, as JSON."""
+
 BY_FIELDS = 8
 """Fields in a metric's `by`. Each one doubles the totals that an event updates."""
 
@@ -44,3 +50,15 @@ QUERY_BUCKETS = 50_000
 
 QUERY_ROWS = 1_000_000
 """Combinations of time and tags that one query merges."""
+
+MESSAGE_BYTES = 1 * MIB
+"""One message published to a cluster's topic."""
+
+TOPIC_BYTES = 2 * KIB
+"""A topic's name."""
+
+SUBSCRIBED_BYTES = 32 * MIB
+"""The names of all the topics that one member of a cluster subscribes to."""
+
+MEMBER_BYTES = 1 * KIB
+"""A cluster member's zone, info and job names, together."""
