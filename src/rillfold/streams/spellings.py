@@ -22,15 +22,10 @@ from numpy.typing import NDArray
 
 from rillfold.errors import Invalid
 from rillfold.streams.files.dates import read_date, read_iso
+from rillfold.times import DAY, EARLIEST_US, EPOCH, LATEST_US, SECOND
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_LOCAL_EPOCH = _EPOCH.replace(tzinfo=None)
+_LOCAL_EPOCH = EPOCH.replace(tzinfo=None)
 _MICROSECOND = timedelta(microseconds=1)
-_SECOND_US = 1_000_000
-_DAY_US = 86_400 * _SECOND_US
-
-EARLIEST_US = (datetime(1700, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND
-LATEST_US = (datetime(2251, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND - 1
 
 _UNITS_PER_SECOND = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 _NUMERIC_FORMATS = (*_UNITS_PER_SECOND, "excel")
@@ -105,8 +100,8 @@ def _read(value: Any, zone: ZoneInfo, time_format: str | None) -> int | str:
         else:
             raise ValueError("is not a time")
         if isinstance(time, datetime):
-            time = ((time if time.tzinfo else time.replace(tzinfo=zone)) - _EPOCH) // _MICROSECOND
-        if not EARLIEST_US <= time <= LATEST_US:
+            time = ((time if time.tzinfo else time.replace(tzinfo=zone)) - EPOCH) // _MICROSECOND
+        if not EARLIEST_US <= time < LATEST_US:
             raise OverflowError
     except OverflowError:
         return f"{_shown(value)} is outside the years 1700 to 2250"
@@ -143,7 +138,7 @@ def _from_text(text: str, time_format: str | None) -> datetime | int:
 def _from_number(number: float | Decimal, time_format: str | None) -> datetime | int:
     if time_format == "excel":
         # A serial is a wall-clock time, and spreadsheets keep it to the millisecond.
-        return _EXCEL_EPOCH + timedelta(milliseconds=round(number * (_DAY_US // 1000)))
+        return _EXCEL_EPOCH + timedelta(milliseconds=round(number * (DAY // 1000)))
     if time_format is not None and time_format not in _UNITS_PER_SECOND:
         return _from_format(str(number), time_format)
     whole = math.floor(number)
@@ -153,16 +148,16 @@ def _from_number(number: float | Decimal, time_format: str | None) -> datetime |
             '"epoch_s" or "excel"'
         )
     units = _units_per_second(whole, time_format)
-    fraction_us = round((number - whole) * (_SECOND_US // units))
-    return whole * _SECOND_US // units + fraction_us
+    fraction_us = round((number - whole) * (SECOND // units))
+    return whole * SECOND // units + fraction_us
 
 
 def _units_per_second(number: int, time_format: str | None) -> int:
     if time_format is not None:
         return _UNITS_PER_SECOND[time_format]
-    if number > LATEST_US // _SECOND_US:
+    if number >= LATEST_US // SECOND:
         for units in _UNITS_PER_SECOND.values():
-            if _FINE_UNITS_SINCE_S <= number // units <= LATEST_US // _SECOND_US:
+            if _FINE_UNITS_SINCE_S <= number // units < LATEST_US // SECOND:
                 return units
         raise ValueError(
             "is outside the years 1700 to 2250 as epoch seconds; for another unit, set "
@@ -221,8 +216,8 @@ def _from_numbers(values: list[Any], time_format: str | None) -> NDArray[np.int6
     if time_format or not _EXCEL_LIKELY[1] <= seconds.min() <= seconds.max() < LATEST_US / 1e6:
         return None
     whole = np.floor(seconds)
-    fraction_us = np.rint((seconds - whole) * _SECOND_US)
-    return _in_range(whole.astype(np.int64) * _SECOND_US + fraction_us.astype(np.int64))
+    fraction_us = np.rint((seconds - whole) * SECOND)
+    return _in_range(whole.astype(np.int64) * SECOND + fraction_us.astype(np.int64))
 
 
 def _from_digits(values: list[Any], time_format: str | None) -> NDArray[np.int64] | None:
@@ -242,11 +237,11 @@ def _from_integers(
     units = _units_per_second(low, time_format)
     if low < at_least or units != _units_per_second(high, time_format):
         return None
-    if low * _SECOND_US // units < EARLIEST_US or high * _SECOND_US // units > LATEST_US:
+    if low * SECOND // units < EARLIEST_US or high * SECOND // units >= LATEST_US:
         return None
-    if units > _SECOND_US:
-        return numbers // (units // _SECOND_US)
-    return numbers * (_SECOND_US // units)
+    if units > SECOND:
+        return numbers // (units // SECOND)
+    return numbers * (SECOND // units)
 
 
 def _from_rfc3339(values: list[Any], zone: ZoneInfo) -> NDArray[np.int64] | None:
@@ -258,10 +253,10 @@ def _from_rfc3339(values: list[Any], zone: ZoneInfo) -> NDArray[np.int64] | None
     if moments[0].tzinfo is None:
         spans = map(sub, map(sub, moments, repeat(_LOCAL_EPOCH)), map(zone.utcoffset, moments))
     else:
-        spans = map(sub, moments, repeat(_EPOCH))
+        spans = map(sub, moments, repeat(EPOCH))
     times = np.fromiter(map(floordiv, spans, repeat(_MICROSECOND)), np.int64, len(values))
     return _in_range(times)
 
 
 def _in_range(times: NDArray[np.int64]) -> NDArray[np.int64] | None:
-    return times if times.min() >= EARLIEST_US and times.max() <= LATEST_US else None
+    return times if times.min() >= EARLIEST_US and times.max() < LATEST_US else None

@@ -40,6 +40,7 @@ _FOREIGN = {
     codecs.BOM_UTF16_BE: NOT_UTF8,
 }
 _JSON_START = re.compile(rb'\{\s*["}]|\[\s*[{\]]')
+_WRAPPER = re.compile(rb'\{[^\[\]]{0,1000}?"(\w+)"\s*:\s*\[\s*\{')
 _PARQUET_START = re.compile(rb"PAR1[\x00-\x08\x0e-\x1f]")
 
 
@@ -101,6 +102,8 @@ def _text(
         return "line", read_table(source, expected, "\t" if suffix == ".tsv" else ",")
     if head.startswith(b"[") and (not is_lines or _JSON_START.match(head)):
         return "row", read_json_array(source)
+    if not is_lines:
+        _check_not_wrapped(source, head, expected)
     if first_line == b"{":
         return "row", read_json_objects(source)
     if is_lines or not head:
@@ -113,3 +116,17 @@ def _text(
     if re.split(rb"[\r\n]", head, maxsplit=1)[0].rstrip().endswith(b"}"):
         return "line", read_json_lines(source)
     return "row", read_json_objects(source)
+
+
+def _check_not_wrapped(source: Source, head: bytes, expected: Expected) -> None:
+    """Refuse a saved reply such as {"events": [{...}]}, which would count as a single event."""
+    if wrapper := _WRAPPER.match(head):
+        keys = {f'"{field.partition(".")[0]}"'.encode() for field in expected.fields}
+        inside, *after = re.split(rb"\}\s*\]", head[wrapper.end() :], maxsplit=1)
+        outside = b"".join([wrapper[0], *after])
+        if any(key in inside for key in keys) and not any(key in outside for key in keys):
+            name = wrapper[1].decode()
+            raise Invalid(
+                f"{source.name} holds its events under {name!r}. Give that array by itself, "
+                f"as `jq .{name}` would."
+            )

@@ -40,7 +40,7 @@ def find_layout(head: str, usual_separator: str) -> Layout | None:
         separators, head = {declared[1]: None}, "\n" + head[declared.end() :]
     layouts: list[Layout] = []
     for separator in separators:
-        if layouts and separator not in head:
+        if separator not in head and separator != next(iter(separators)):
             continue
         dialect = Dialect(separator)
         sample, misquoted = _sample(head, dialect)

@@ -56,8 +56,6 @@ class Reader:
     ) -> None:
         self.unit = unit
         """What `places` count: "line" or "row"."""
-        self.first_identity = b""
-        """The identity of the first row, column names included, once it has been taken."""
         self._blocks = blocks
         self._progress = progress
         self._resources = resources
@@ -73,7 +71,7 @@ class Reader:
                 fitting = block.identity.count(b"\n", 0, max(room, 0)) or int(not parts)
             taken = min(count, fitting)
             if taken < block.count:
-                head, self._rest = _split(block, taken)
+                head, self._rest = split_rows(block, taken)
                 parts.append(head)
                 break
             self._rest = None
@@ -81,10 +79,7 @@ class Reader:
                 parts.append(block)
             count -= taken
             room -= len(block.identity)
-        rows = _join(parts)
-        if not self.first_identity:
-            self.first_identity = rows.identity[: rows.identity.find(b"\n") + 1]
-        return rows
+        return _join(parts)
 
     def progress(self) -> tuple[int, int]:
         """Bytes of the file on disk that have been read so far, and in all."""
@@ -132,7 +127,7 @@ def _fault(line: bytes) -> str | None:
     return None if is_utf8(line) else NOT_UTF8
 
 
-def _split(rows: Rows, count: int) -> tuple[Rows, Rows]:
+def split_rows(rows: Rows, count: int) -> tuple[Rows, Rows]:
     def cut(lines: bytes) -> tuple[bytes, bytes]:
         offset = int(line_ends(lines)[count - 1]) + 1 if count else 0
         return lines[:offset], lines[offset:]

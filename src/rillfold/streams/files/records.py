@@ -20,6 +20,8 @@ class Dialect(NamedTuple):
     quoted: bool = True
 
     def reader(self, lines: Iterator[str]) -> "_csv.Reader":
+        # The limit belongs to the whole process, so it is only ever raised. Ours is `SPAN_BYTES`.
+        csv.field_size_limit(max(csv.field_size_limit(), SPAN_BYTES))
         quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
         return csv.reader(
             lines, delimiter=self.separator, quoting=quoting, skipinitialspace=True, strict=True
@@ -39,8 +41,6 @@ def read_records(
     source: Source, dialect: Dialect, batch_rows: int, *, tracked: bool = True
 ) -> Iterator[Batch]:
     """Every row, blank ones too. A batch ends after `batch_rows`, or with its block of text."""
-    # The limit belongs to the whole process, so it is only ever raised. `unread` enforces ours.
-    csv.field_size_limit(max(csv.field_size_limit(), 4 * SPAN_BYTES))
     place = 1
     unread = 0
     """Bytes handed to the parser since a batch last ended."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from rillfold import limits
-from rillfold.errors import Invalid
+from rillfold.errors import Invalid, TooLarge
 from rillfold.streams.files.cells import Respeller
 from rillfold.streams.files.layout import (
     Layout,
@@ -20,9 +20,10 @@ from rillfold.streams.files.layout import (
 )
 from rillfold.streams.files.reader import Expected, Rows, screened
 from rillfold.streams.files.records import BAD_QUOTES, Batch, read_records, trimmed
-from rillfold.streams.files.source import BLOCK_BYTES, SPAN_BYTES, Source
+from rillfold.streams.files.source import BLOCK_BYTES, Source
 
 _BATCH_ROWS = 2000
+_HEAD_BYTES = limits.EVENT_BYTES
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _LETTER = re.compile(r"[^\W\d]")
 _ENCODER = msgspec.json.Encoder()
@@ -34,6 +35,12 @@ class _Grid(NamedTuple):
     cells: list[str]
     places: list[int]
     problems: dict[int, str]
+
+    def good_cells(self) -> list[str]:
+        if not self.problems:
+            return self.cells
+        width = len(self.cells) // len(self.places)
+        return [cell for at, cell in enumerate(self.cells) if at // width not in self.problems]
 
 
 def read_table(source: Source, expected: Expected, usual_separator: str) -> Iterator[Rows]:
@@ -53,7 +60,7 @@ def read_table(source: Source, expected: Expected, usual_separator: str) -> Iter
         names,
         expected,
         layout.dialect.separator,
-        lambda: (grid.cells for grid in _grids(source, layout, batch_rows, tracked=False)),
+        lambda: map(_Grid.good_cells, _grids(source, layout, batch_rows, tracked=False)),
     )
     for grid, is_last in _marking_last(_grids(source, layout, batch_rows, tracked=True)):
         count = len(grid.places)
@@ -69,13 +76,13 @@ def read_table(source: Source, expected: Expected, usual_separator: str) -> Iter
 def _head(source: Source) -> str:
     """The lines from which the layout is judged. Bad bytes are reported when rows are read."""
     head = b""
-    for block in source.lines(SPAN_BYTES, tracked=False):
+    for block in source.lines(_HEAD_BYTES, tracked=False):
         head += block
-        if len(head) > SPAN_BYTES or (len(head) > BLOCK_BYTES // 2 and not head.isspace()):
+        if len(head) > (_HEAD_BYTES if head.isspace() else BLOCK_BYTES // 2):
             break
-    if head.isspace() and len(head) > SPAN_BYTES:
-        raise Invalid(f"{source.name} has no header in its first {SPAN_BYTES // limits.MIB} MiB.")
-    return head.decode(errors="replace")
+    if len(head) > _HEAD_BYTES and b"\n" not in head[:_HEAD_BYTES].lstrip():
+        raise TooLarge(f"{source.name} has no header row in its first {_HEAD_BYTES:,} bytes.")
+    return head[:_HEAD_BYTES].decode(errors="replace")
 
 
 def _grids(source: Source, layout: Layout, batch_rows: int, *, tracked: bool) -> Iterator[_Grid]:
@@ -101,7 +108,7 @@ def _squared(batch: Batch, header: list[str]) -> _Grid:
             continue
         if row is BAD_QUOTES or not len(filled) <= width <= len(row):
             problems[len(places)] = _why_ragged(row, width)
-            # The text stays in the row's identity, in a form that is no number, date or truth.
+            # Squeezed into one cell, the row's text still counts towards the file's identity.
             row = [repr(row), *[""] * (width - 1)]
         cells += row[:width]
         places.append(place)
