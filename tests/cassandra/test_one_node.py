@@ -4,6 +4,8 @@ import asyncio
 import gc
 import os
 import random
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -228,6 +230,36 @@ async def test_close_finishes_writes_and_lets_go(cassandra, engine, space):
     gc.collect()
     assert all(now <= then for now, then in zip(held(), before, strict=True))
     assert all(await engine.rows.get(space, [cell[:2] for cell in cells]))
+
+
+def test_closing_while_a_node_comes_and_goes_does_not_crash(cassandra):
+    """The driver has races of its own here, so this runs in a process that can be lost."""
+    program = """
+import asyncio, gc, random, sys
+from rillfold.drill.proxy import FaultProxy
+from rillfold.engines.cassandra import open_cassandra
+
+async def live(turn):
+    with FaultProxy(int(sys.argv[1])) as proxy:
+        engine = await open_cassandra(f"cassandra://{proxy.address}?timeout=30")
+        proxy.delay(0.02)
+        proxy.refuse() if turn % 2 else proxy.reset()
+        await asyncio.sleep(random.random() * 0.4)
+        write = asyncio.ensure_future(engine.rows.write("s", [(b"k", b"", 1, b"", 0)]))
+        await asyncio.sleep(0)
+        write.cancel()
+        await engine.close()
+        del engine, write
+        gc.collect()
+        await asyncio.sleep(0.3)
+
+async def main():
+    for _ in range(3):
+        await asyncio.gather(*map(live, range(12)))
+
+asyncio.run(main())
+"""
+    subprocess.run([sys.executable, "-c", program, str(cassandra.port)], check=True)
 
 
 @pytest.mark.parametrize(

@@ -19,14 +19,11 @@ SETTLE_TIMEOUTS = 6
 
 
 class CassandraEngine(Engine):
-    region: str | None
-    """The data centre that `?dc=` named, where sets and rows find their quorums."""
-
     _guarded: GuardedRows
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.region = session.address.dc
+        self.region = session.address.dc or ""
 
     @classmethod
     async def open(cls, url: str) -> Self:

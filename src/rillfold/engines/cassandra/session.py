@@ -5,11 +5,12 @@ benchmarks/cassandra_drivers.py. It routes each request to a replica of its key.
 """
 
 import asyncio
+import ctypes
 import logging
 import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -59,7 +60,7 @@ class Session:
     def __init__(self, address: Address) -> None:
         self.address = address
         self._up: dict[str, bool] = {}
-        self._speculate = False
+        self._speculate = self._lost_a_node = False
         self._writes = 0
         self._idle = asyncio.Event()
         self._idle.set()
@@ -114,6 +115,7 @@ class Session:
             if up != self._up.get(host, True):
                 logger.warning("Cassandra node %s is %s", host, "up again" if up else "down")
             self._up[host] = up
+            self._lost_a_node |= not up
         # A speculative request that finds no second node stops the driver's timer for the first,
         # which may then never end. So it takes two nodes, and `_send` keeps a timer of its own.
         self._speculate = sum(self._up.values()) > 1
@@ -136,9 +138,19 @@ class Session:
     async def close(self) -> None:
         await self._idle.wait()
         cluster, self._cluster = self._cluster, None
-        if cluster is not None:
-            if self._session is not None:
-                await self._session.close()
+        if cluster is None:
+            return
+        if self._session is not None:
+            # The driver can crash if a close overtakes a request in its queue, as a cancelled one
+            # may be. This request goes through that queue, and fails at its end without being sent.
+            with suppress(errors.CassErrorLibExecutionProfileInvalid):
+                await self._session.execute(acsylla.create_statement("-", execution_profile="none"))
+            await self._session.close()
+        if self._lost_a_node:
+            # The driver prepares statements on a node that returns, closed or not, and aborts the
+            # process if the session is freed meanwhile. So this one is kept, idle, for good.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((cluster, self._session)))
+        else:
             cluster.destroy()
 
     @contextmanager
