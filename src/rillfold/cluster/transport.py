@@ -98,18 +98,21 @@ class Transport:
         """Bind, and set `address` to the name that others are to dial."""
         host, port = parse_address(listen)
         try:
-            server = await asyncio.start_server(self._accept, host, port, start_serving=False)
-        except OSError as error:
+            found = await asyncio.get_running_loop().getaddrinfo(
+                host, port, type=socket.SOCK_STREAM
+            )
+            ips = [ip_address(each[4][0]) for each in found]
+            if not self._secret and not all(ip.is_loopback for ip in ips):
+                raise Invalid(
+                    f"Gossip on {listen} is open to the network: it needs a cluster secret."
+                )
+            if not advertise and any(ip.is_unspecified for ip in ips):
+                raise Invalid(f"Others cannot dial {listen}: give an address to advertise as well.")
+            # A name may stand for several addresses, and port 0 must still be one port.
+            hosts = list(dict.fromkeys(map(str, ips)))[: None if port else 1]
+            server = await asyncio.start_server(self._accept, hosts, port, start_serving=False)
+        except (OSError, UnicodeError) as error:
             raise Invalid(f"Cannot listen for gossip on {listen}: {error}") from error
-        bound = [ip_address(each.getsockname()[0]) for each in server.sockets]
-        problem = None
-        if not self._secret and not all(ip.is_loopback for ip in bound):
-            problem = f"Gossip on {listen} is open to the network, so it needs a cluster secret."
-        elif not advertise and any(ip.is_unspecified for ip in bound):
-            problem = f"Others cannot dial {listen}: give an address to advertise as well."
-        if problem:
-            server.close()
-            raise Invalid(problem)
         port = server.sockets[0].getsockname()[1]
         self.address = advertise or f"{listen.rpartition(':')[0]}:{port}"
         self._server = server
