@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Executor
 from typing import Generic, TypeVar
 
 Request = TypeVar("Request")
@@ -61,7 +62,16 @@ class Batcher(Generic[Request, Reply]):
 
 async def compute(items: int, work: Callable[[], Reply]) -> Reply:
     """Runs CPU work on that many items, in a thread if it would hold up the loop."""
-    return work() if items <= INLINE_ITEMS else await asyncio.to_thread(work)
+    return work() if items <= INLINE_ITEMS else await in_thread(work)
+
+
+async def in_thread(work: Callable[[], Reply], threads: Executor | None = None) -> Reply:
+    try:
+        future = asyncio.get_running_loop().run_in_executor(threads, work)
+    except RuntimeError:
+        # Thread pools take no work once the interpreter is exiting, which is when buffers flush.
+        return work()
+    return await future
 
 
 async def repeat(name: str, job: Callable[[], Awaitable[object]], pause_s: float) -> None:

@@ -79,3 +79,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     spellings = {other.casefold(): other for other in known}
     near = get_close_matches(name.casefold(), spellings, n=1)
     return f" Did you mean {spellings[near[0]]!r}?" if near else ""
+
+
+def by_code(code: str) -> type[RillfoldError]:
+    """The class of an error that came over HTTP."""
+    classes = [RillfoldError]
+    for known in classes:
+        if known.code == code:
+            return known
+        classes += known.__subclasses__()
+    return RillfoldError

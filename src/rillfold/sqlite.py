@@ -1,6 +1,5 @@
 """One SQLite file, shared between an event loop, its threads and other processes."""
 
-import asyncio
 import fcntl
 import os
 import sqlite3
@@ -9,12 +8,12 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
-from rillfold.concurrency import Batcher
+from rillfold.concurrency import Batcher, in_thread
 from rillfold.errors import Invalid, RillfoldError, Unavailable, Unreadable
 
 Result = TypeVar("Result")
@@ -33,7 +32,7 @@ READERS = 2
 class Database:
     """Writes that arrive together share one synced transaction. Reads never wait for them."""
 
-    def __init__(self, path: Path, schema: str, version: int, *, durable: bool = True) -> None:
+    def __init__(self, path: Path, schema: str, version: int, *, durable: bool) -> None:
         self._path = path
         self._inline_deadline = 0.0
         self._inline = _Slot(self._connect_inline)
@@ -49,6 +48,10 @@ class Database:
             self._writer.close()
             raise self._translate(error) from error
 
+    @classmethod
+    async def open(cls, path: Path, schema: str, version: int, *, durable: bool) -> "Database":
+        return await in_thread(lambda: cls(path, schema, version, durable=durable))
+
     async def write(self, job: Job[Result]) -> Result:
         """Runs a job in a transaction, perhaps with others, and returns once it is on disk."""
         result: Result = await self._group_commit(job)
@@ -63,7 +66,7 @@ class Database:
                     return self._inline.run(job)
                 except sqlite3.OperationalError:
                     pass  # Out of time, or the file is locked. Any other fault will recur below.
-            return await _in_thread(self._read_threads, self._read_on_idle_reader, job)
+            return await in_thread(partial(self._read_on_idle_reader, job), self._read_threads)
         except sqlite3.Error as error:
             raise self._translate(error) from error
 
@@ -74,7 +77,7 @@ class Database:
             connection.executescript("PRAGMA incremental_vacuum(2048)")
 
         try:
-            await _in_thread(self._write_thread, self._writer.run, release)
+            await in_thread(partial(self._writer.run, release), self._write_thread)
         except sqlite3.Error as error:
             raise self._translate(error) from error
 
@@ -92,9 +95,9 @@ class Database:
             self._path, wait_s, isolation_level=None, check_same_thread=False, cached_statements=512
         )
         connection.executescript(
-            f"PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;"
+            f"PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = ON;"
             "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864;"
-            "PRAGMA secure_delete = FAST"
+            "PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY"
         )
         return connection
 
@@ -138,7 +141,7 @@ class Database:
             self._idle_readers.append(reader)
 
     async def _commit_in_thread(self, jobs: list[Job[Any]]) -> list[Any]:
-        return await _in_thread(self._write_thread, self._commit, jobs)
+        return await in_thread(partial(self._commit, jobs), self._write_thread)
 
     def _commit(self, jobs: list[Job[Any]]) -> list[Any]:
         def transact(connection: sqlite3.Connection) -> list[Any]:
@@ -164,12 +167,6 @@ class Database:
             return error
         translated.__cause__ = error
         return translated
-
-
-async def _in_thread(
-    threads: ThreadPoolExecutor, work: Callable[..., Result], *args: Any
-) -> Result:
-    return await asyncio.get_running_loop().run_in_executor(threads, work, *args)
 
 
 def as_values(rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, list[Any]]]:
@@ -203,7 +200,7 @@ class _Slot:
     believe that it held locks, and its commits could be lost when the parent closed the file.
     """
 
-    all: "weakref.WeakSet[_Slot]" = weakref.WeakSet()
+    all: ClassVar["weakref.WeakSet[_Slot]"] = weakref.WeakSet()
     registry_lock = threading.Lock()
 
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:

@@ -12,7 +12,9 @@ class HybridClock:
         self._last_us = 0
         self._lock = threading.Lock()
 
-    def now_us(self) -> int:
+    def now_us(self, count: int = 1) -> int:
+        """The first of `count` successive values, none of which is given out again."""
         with self._lock:
-            self._last_us = max(self._wall_us(), self._last_us + 1)
-            return self._last_us
+            first_us = max(self._wall_us(), self._last_us + 1)
+            self._last_us = first_us + count - 1
+            return first_us

@@ -52,6 +52,10 @@ class Window(NamedTuple):
     ascending: bool = False
     """Count from the lowest instead, and return them in that order."""
 
+    def after(self, edge: Bound) -> "Window":
+        """The same window, going on from an edge."""
+        return self._replace(above=edge) if self.ascending else self._replace(below=edge)
+
 
 class Slice(NamedTuple):
     """The first `limit` columns of a row with start <= column < stop. None is no bound."""
@@ -196,6 +200,8 @@ class Engine(ABC):
 
     sets: Sets
     rows: Rows
+    region: str = ""
+    """Where quorums stay within one region, its name. Other regions' writes arrive later."""
 
     @property
     @abstractmethod

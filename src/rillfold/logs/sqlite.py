@@ -134,7 +134,6 @@ def _records(
 
 async def open_sqlite_log(folder: Path, *, durable: bool = True) -> Log:
     """Opens the log in a folder that exists, creating its file if need be."""
-    path = folder / "log.db"
     return SqliteLog(
-        await asyncio.to_thread(Database, path, SCHEMA, FORMAT_VERSION, durable=durable)
+        await Database.open(folder / "log.db", SCHEMA, FORMAT_VERSION, durable=durable)
     )

@@ -1,6 +1,5 @@
 """The three primitives in one SQLite file: the engine for one machine."""
 
-import asyncio
 from pathlib import Path
 
 from rillfold.engines.contract import Engine, GuardedRows
@@ -27,7 +26,5 @@ class SqliteEngine(Engine):
 async def open_sqlite(folder: Path, *, durable: bool = True) -> Engine:
     """Opens the engine in a folder that exists, creating its file if need be."""
     schema = ";".join([sets.SCHEMA, rows.SCHEMA, guarded.SCHEMA])
-    path = folder / "store.db"
-    return SqliteEngine(
-        await asyncio.to_thread(Database, path, schema, FORMAT_VERSION, durable=durable)
-    )
+    database = await Database.open(folder / "store.db", schema, FORMAT_VERSION, durable=durable)
+    return SqliteEngine(database)

@@ -36,8 +36,8 @@ class SqliteRows(Rows):
                     "INSERT INTO cells (space, key, name, stamp, value, expires)"
                     f" SELECT ?, * FROM (VALUES {values})"
                     " WHERE column1 NOT NULL AND (column5 = 0 OR column5 > ?)"
-                    " ON CONFLICT DO UPDATE"
-                    " SET stamp = excluded.stamp, expires = excluded.expires, value = excluded.value"
+                    " ON CONFLICT DO UPDATE SET"
+                    " stamp = excluded.stamp, expires = excluded.expires, value = excluded.value"
                     f" WHERE NOT {_UNEXPIRED} OR {_rank('excluded')} > {_rank('cells')}",
                     (space, *parameters, now, now),
                 )

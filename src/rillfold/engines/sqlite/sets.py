@@ -109,7 +109,7 @@ def _merge(
             return hits[:limit]
         window = window._replace(limit=window.limit * 2)
         if found:
-            window = window._replace(**{"above" if ascending else "below": found[-1][:2]})
+            window = window.after(found[-1][:2])
 
 
 def _without_copies(hits: list[Hit], ascending: bool) -> list[Hit]:

@@ -1,0 +1,3 @@
+from rillfold.cli import main
+
+main()

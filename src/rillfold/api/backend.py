@@ -1,0 +1,82 @@
+"""Where operations run, and trying them again when that fails."""
+
+import asyncio
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from rillfold.api.settings import Settings
+from rillfold.errors import Invalid, Unavailable
+from rillfold.operations.declaration import Operation, Reply, Request
+from rillfold.operations.store import Store, scheme_of
+
+FIRST_PAUSE_S = 0.02
+LONGEST_PAUSE_S = 1.0
+
+
+class Options(NamedTuple):
+    settings: Settings
+    retry_s: float
+    timeout_s: float
+    background: bool
+
+
+class Backend(ABC):
+    store: Store | None = None
+    """The store, if it is in this process."""
+
+    def __init__(self, retry_s: float) -> None:
+        self._retry_s = retry_s
+        self._closed = False
+
+    async def call(self, operation: Operation[Request, Reply], request: Request) -> Reply:
+        """The request's times and keys are fixed by now, so a second attempt changes nothing."""
+        return await self.retrying(lambda: self._attempt(operation, request))
+
+    async def retrying(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
+        deadline, pause_s = None, FIRST_PAUSE_S
+        while not self._closed:
+            try:
+                return await attempt()
+            except Unavailable:
+                deadline = deadline or time.monotonic() + self._retry_s
+                if time.monotonic() + pause_s > deadline:
+                    raise
+            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+            pause_s = min(pause_s * 2, LONGEST_PAUSE_S)
+        raise Invalid("This database is closed.")
+
+    async def close(self) -> None:
+        self._closed = True
+
+    @abstractmethod
+    async def _attempt(self, operation: Operation[Request, Reply], request: Request) -> Reply: ...
+
+
+class Local(Backend):
+    store: Store
+
+    def __init__(self, store: Store, retry_s: float) -> None:
+        super().__init__(retry_s)
+        self.store = store
+
+    async def close(self) -> None:
+        await super().close()
+        await self.store.close()
+
+    async def _attempt(self, operation: Operation[Request, Reply], request: Request) -> Reply:
+        return await operation.run(self.store, request)
+
+
+async def connect(options: Options) -> Backend:
+    settings = options.settings
+    if scheme_of(settings.store) in ("http", "https"):
+        from rillfold.api.remote import Remote
+
+        return Remote(options)
+    store = await Store.open(settings.store, settings.log)
+    if options.background:
+        store.start_when_needed()
+    return Local(store, options.retry_s)

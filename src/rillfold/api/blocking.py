@@ -1,0 +1,91 @@
+"""`rillfold.open`: the async API's methods, blocking. Any number of threads may share it."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, Self
+
+from rillfold.api.bridge import Blocking, Bridge, blocking, buffered
+from rillfold.api.database import AsyncDatabase, open_async
+from rillfold.api.feeds import AsyncFeeds
+from rillfold.api.stats import AsyncStats
+from rillfold.api.streams import AsyncStreams
+
+Arguments = ParamSpec("Arguments")
+
+
+class Feeds(Blocking[AsyncFeeds]):
+    """Feeds and follows."""
+
+    part = "feeds"
+    add = blocking(AsyncFeeds.add)
+    add_many = blocking(AsyncFeeds.add_many)
+    remove = blocking(AsyncFeeds.remove)
+    remove_many = blocking(AsyncFeeds.remove_many)
+    edit = blocking(AsyncFeeds.edit)
+    edit_many = blocking(AsyncFeeds.edit_many)
+    get = blocking(AsyncFeeds.get)
+    get_many = blocking(AsyncFeeds.get_many)
+    read = blocking(AsyncFeeds.read)
+    follow = blocking(AsyncFeeds.follow)
+    follow_many = blocking(AsyncFeeds.follow_many)
+    unfollow = blocking(AsyncFeeds.unfollow)
+    unfollow_many = blocking(AsyncFeeds.unfollow_many)
+    follows = blocking(AsyncFeeds.follows)
+    following = blocking(AsyncFeeds.following)
+    followers = blocking(AsyncFeeds.followers)
+
+
+class Streams(Blocking[AsyncStreams]):
+    """Streams of events, and their definitions."""
+
+    part = "streams"
+    define = blocking(AsyncStreams.define)
+    send = blocking(AsyncStreams.send)
+    load = blocking(AsyncStreams.load)
+    wait = blocking(AsyncStreams.wait)
+    get = blocking(AsyncStreams.get)
+    list = blocking(AsyncStreams.list)
+    drop = blocking(AsyncStreams.drop)
+    sweep = blocking(AsyncStreams.sweep)
+
+
+class Stats(Blocking[AsyncStats]):
+    """Queries, and stats that need no definition."""
+
+    part = "stats"
+    query = blocking(AsyncStats.query)
+    count = buffered(AsyncStats.count)
+    unique = buffered(AsyncStats.unique)
+    observe = buffered(AsyncStats.observe)
+    flush = blocking(AsyncStats.flush)
+
+
+class Database:
+    """Rillfold for blocking code. Threads may share it, and a forked process may go on using it."""
+
+    def __init__(self, database: AsyncDatabase) -> None:
+        self._bridge = bridge = Bridge(database)
+        self.feeds = Feeds(bridge)
+        self.streams = Streams(bridge)
+        self.stats = Stats(bridge)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Flushes buffered stats, and lets go of the store."""
+        self._bridge.close()
+
+
+def _opener(prepare: Callable[Arguments, AsyncDatabase]) -> Callable[Arguments, Database]:
+    @wraps(prepare, assigned=["__doc__"])
+    def open(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Database:
+        return Database(prepare(*args, **kwargs))
+
+    return open
+
+
+open = _opener(open_async)

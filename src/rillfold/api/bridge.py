@@ -1,0 +1,127 @@
+"""Calling the async API from blocking code: an event loop in a thread, shared by all callers."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import wraps
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
+
+import uvloop
+
+from rillfold.api.database import AsyncDatabase
+from rillfold.errors import Invalid
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Part = TypeVar("Part")
+
+
+class Bridge:
+    """Owns the loop and the async database. After a fork, the child opens both anew."""
+
+    def __init__(self, database: AsyncDatabase) -> None:
+        self._options = database.options
+        self._closed = False
+        self._inherited: list[object] = []
+        self._reopening: dict[int, threading.Lock] = {}
+        self._start()
+
+    @property
+    def database(self) -> AsyncDatabase:
+        if self._closed:
+            raise Invalid("This database is closed.")
+        if self._process != (process := os.getpid()):
+            with self._reopening.setdefault(process, threading.Lock()):
+                if self._process != process:
+                    # Collecting the parent's loop would unregister its sockets for the parent too.
+                    self._inherited.append((self._loop, self._database))
+                    self._start()
+        return self._database
+
+    def run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        done = threading.Lock()
+        done.acquire()
+        tasks: list[asyncio.Task[Result]] = []
+
+        def begin() -> None:
+            tasks.append(self._loop.create_task(coroutine))
+            tasks[0].add_done_callback(lambda _: done.release())
+
+        self._loop.call_soon_threadsafe(begin)
+        try:
+            done.acquire()
+        except BaseException:
+            self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+            raise
+        try:
+            return tasks[0].result()
+        except asyncio.CancelledError:
+            raise Invalid("This database was closed during the call.") from None
+
+    def close(self) -> None:
+        closing = not self._closed and self._process == os.getpid()
+        self._closed = True
+        if closing:
+            try:
+                self.run(self._database.close())
+            finally:
+                self._stop()
+
+    def _start(self) -> None:
+        self._loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, name="rillfold", daemon=True)
+        self._thread.start()
+        try:
+            self._database = self.run(AsyncDatabase(self._options).__aenter__())
+        except BaseException:
+            self._stop()
+            raise
+        self._process = os.getpid()
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.get_loop().run_forever()
+
+    def _stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+
+class Blocking(Generic[Part]):
+    """The blocking twin of one part of the async API, such as `feeds`."""
+
+    part: ClassVar[str]
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+
+
+def blocking(
+    method: Callable[Concatenate[Part, Arguments], Coroutine[Any, Any, Result]],
+) -> Callable[Concatenate[Blocking[Part], Arguments], Result]:
+    """An async method as a blocking one, with the same signature and documentation."""
+
+    @wraps(method)
+    def call(self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        bridge = self._bridge
+        return bridge.run(method(getattr(bridge.database, self.part), *args, **kwargs))
+
+    return call
+
+
+def buffered(
+    method: Callable[Concatenate[Part, Arguments], Coroutine[Any, Any, None]],
+) -> Callable[Concatenate[Blocking[Part], Arguments], None]:
+    """As `blocking`, for a method that only adds to the buffer, which needs no trip to the loop."""
+
+    @wraps(method)
+    def call(self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        database = self._bridge.database
+        if database.buffer.full:
+            self._bridge.run(database.buffer.flush())
+        with suppress(StopIteration):
+            method(getattr(database, self.part), *args, **kwargs).send(None)
+
+    return call

@@ -1,0 +1,80 @@
+"""`rillfold.open_async`."""
+
+import os
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from rillfold.api.backend import Options, connect
+from rillfold.api.buffer import Buffer
+from rillfold.api.feeds import AsyncFeeds
+from rillfold.api.settings import Settings
+from rillfold.api.stats import AsyncStats
+from rillfold.api.streams import AsyncStreams
+from rillfold.errors import Invalid
+from rillfold.operations.store import MEMORY, scheme_of
+
+
+class AsyncDatabase:
+    """Rillfold for async code. Await it or enter it, then use it on that event loop."""
+
+    feeds: AsyncFeeds
+    streams: AsyncStreams
+    stats: AsyncStats
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._is_open = False
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        if not self._is_open:
+            self.backend = backend = await connect(self.options)
+            self.buffer = Buffer(backend, self.options)
+            self.feeds = AsyncFeeds(backend)
+            self.streams = AsyncStreams(backend)
+            self.stats = AsyncStats(backend, self.buffer)
+            self._is_open = True
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Flushes buffered stats, and lets go of the store."""
+        if self._is_open:
+            self._is_open = False
+            try:
+                await self.buffer.close()
+            finally:
+                await self.backend.close()
+
+
+def open_async(
+    store: str | os.PathLike[str] | None = None,
+    *,
+    log: str | None = None,
+    api_key: str | None = None,
+    retry_s: float = 10.0,
+    timeout_s: float = 30.0,
+    background: bool = True,
+) -> AsyncDatabase:
+    """Opens a store: a folder, ":memory:", or a `redis://`, `cassandra://` or `http://` URL.
+
+    `store`, `log` and `api_key` default to `RILLFOLD_*` variables, then to `rillfold.toml`.
+    A call that finds the store unavailable is retried for `retry_s`, and takes effect once.
+    A server gets `timeout_s` to answer. Without `background`, this process folds events only when
+    it needs to, and leaves retention to others.
+    """
+    if retry_s < 0 or timeout_s <= 0:
+        raise Invalid("retry_s cannot be negative, and timeout_s must be positive.")
+    location = None if store is None else os.fspath(store)
+    settings = Settings.gather(store=location, log=log, api_key=api_key)
+    if settings.store != MEMORY and not scheme_of(settings.store):
+        # The store is opened again after a fork and at exit, perhaps from another folder.
+        settings = replace(settings, store=str(Path(settings.store).expanduser().absolute()))
+    return AsyncDatabase(Options(settings, retry_s, timeout_s, background))

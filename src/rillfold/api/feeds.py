@@ -1,0 +1,126 @@
+"""`db.feeds`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rillfold import limits
+from rillfold.api.arguments import Entries, entries, stamp, wire_time
+from rillfold.api.backend import Backend
+from rillfold.feeds.types import Follow, FollowPage, Item, Page
+from rillfold.operations import feeds as ops
+from rillfold.operations.feeds import DEFAULT_PAGE
+from rillfold.times import Time, from_us, now_us
+
+
+class AsyncFeeds:
+    """Feeds and follows. A `time` is an aware datetime, a date, RFC 3339 or epoch seconds."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    async def add(self, feed: str, id: str, data: Any = None, *, time: Time | None = None) -> None:
+        """Adds an item with any JSON data, at `time` or now. An id that is there moves up."""
+        await self.add_many([{"feed": feed, "id": id, "time": time, "data": data}])
+
+    async def add_many(self, items: Entries) -> None:
+        """Adds items, each of `feed`, `id` and optionally `time` and `data`."""
+        batch = entries(ops.NewItem, items)
+        for item in batch:
+            item.time = stamp(item.time)
+        await self._backend.call(ops.add_items, ops.NewItems(batch))
+
+    async def remove(self, feed: str, id: str, *, time: Time | None = None) -> None:
+        """Removes an item. With `time`, it stays if it is from after that."""
+        await self.remove_many([(feed, id, time)])
+
+    async def remove_many(self, items: Entries) -> None:
+        """Removes items, each of `feed`, `id` and optionally `time`."""
+        batch = entries(ops.ItemRef, items)
+        untimed = [item for item in batch if item.time is None]
+        found = await self.get_many((item.feed, item.id) for item in untimed)
+        _stamp_removals(batch, found)
+        await self._backend.call(ops.remove_items, ops.ItemRefs(batch))
+
+    async def edit(self, feed: str, id: str, data: Any, *, time: Time | None = None) -> None:
+        """Replaces an item's data without moving it. `time` is the edit's: the latest wins."""
+        await self.edit_many([{"feed": feed, "id": id, "data": data, "time": time}])
+
+    async def edit_many(self, edits: Entries) -> None:
+        """Applies edits, each a dict of `feed`, `id`, `data` and optionally `time`."""
+        batch = entries(ops.Edit, edits)
+        for edit in batch:
+            edit.time = stamp(edit.time)
+        await self._backend.call(ops.edit_items, ops.Edits(batch))
+
+    async def get(self, feed: str, id: str) -> Item | None:
+        """One of the feed's own items, or None."""
+        return (await self.get_many([(feed, id)]))[0]
+
+    async def get_many(self, items: Entries) -> list[Item | None]:
+        """The item for each `feed` and `id`, or None."""
+        batch = entries(ops.ItemRef, items)
+        found: list[Item | None] = []
+        for start in range(0, len(batch), limits.PAGE_ITEMS):
+            request = ops.ItemRefs(batch[start : start + limits.PAGE_ITEMS])
+            found += (await self._backend.call(ops.get_items, request)).items
+        return found
+
+    async def read(self, feed: str, limit: int = DEFAULT_PAGE, cursor: str | None = None) -> Page:
+        """The newest items of a feed and of those it follows.
+
+        Pass a page's `next` as the cursor for older items, or its `newer` for newer ones.
+        """
+        return await self._backend.call(ops.read_feed, ops.PageRequest(feed, limit, cursor))
+
+    async def follow(self, feed: str, source: str, *, time: Time | None = None) -> None:
+        """Makes `feed` show the items of `source`, earlier ones included."""
+        await self.follow_many([(feed, source, time)])
+
+    async def follow_many(self, follows: Entries) -> None:
+        """Adds follows, each of `feed`, `source` and optionally `time`."""
+        batch = entries(ops.Link, follows)
+        for link in batch:
+            link.time = stamp(link.time)
+        await self._backend.call(ops.follow, ops.Links(batch))
+
+    async def unfollow(self, feed: str, source: str, *, time: Time | None = None) -> None:
+        """Takes the items of `source` out of `feed`. With `time`, a later follow stays."""
+        await self.unfollow_many([(feed, source, time)])
+
+    async def unfollow_many(self, follows: Entries) -> None:
+        """Ends follows, each of `feed`, `source` and optionally `time`."""
+        batch = entries(ops.Link, follows)
+        untimed = ops.Links([link for link in batch if link.time is None])
+        found = (await self._backend.call(ops.get_follows, untimed)).follows
+        _stamp_removals(batch, found)
+        await self._backend.call(ops.unfollow, ops.Links(batch))
+
+    async def follows(self, feed: str, source: str) -> bool:
+        """Whether `feed` follows `source`."""
+        found = await self._backend.call(ops.get_follows, ops.Links([ops.Link(feed, source)]))
+        return found.follows[0] is not None
+
+    async def following(
+        self, feed: str, limit: int = DEFAULT_PAGE, cursor: str | None = None
+    ) -> FollowPage:
+        """A page of the feeds that `feed` follows, by name."""
+        return await self._backend.call(ops.list_following, ops.PageRequest(feed, limit, cursor))
+
+    async def followers(
+        self, feed: str, limit: int = DEFAULT_PAGE, cursor: str | None = None
+    ) -> FollowPage:
+        """A page of the feeds that follow `feed`, by name."""
+        return await self._backend.call(ops.list_followers, ops.PageRequest(feed, limit, cursor))
+
+
+def _stamp_removals(
+    removals: Sequence[ops.ItemRef | ops.Link], found: Sequence[Item | Follow | None]
+) -> None:
+    """Times each untimed removal no earlier than what was found, which may be in the future."""
+    targets = iter(found)
+    for removal in removals:
+        if removal.time is None:
+            now, target = from_us(now_us()), next(targets)
+            removal.time = wire_time(max(now, target.time) if target else now)
+        else:
+            removal.time = wire_time(removal.time)

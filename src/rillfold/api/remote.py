@@ -1,0 +1,88 @@
+"""Running operations on servers, moving to the next one when one fails."""
+
+import re
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from rillfold import limits
+from rillfold.api.backend import Backend, Options
+from rillfold.errors import Invalid, RillfoldError, TooLarge, Unavailable, by_code
+from rillfold.operations.declaration import Operation, Reply, Request
+from rillfold.operations.wire import ErrorReply, HttpRequest, wire
+
+CONNECT_TIMEOUT_S = 3.0
+IDLE_CONNECTION_S = 30.0
+"""Shorter than the time for which a server keeps one open."""
+
+_HOST = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?(/[\w./~-]*)?")
+
+
+class Remote(Backend):
+    def __init__(self, options: Options) -> None:
+        super().__init__(options.retry_s)
+        self._servers = _servers(options.settings.store)
+        self._preferred = 0
+        key = options.settings.api_key or options.settings.read_key
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(keepalive_timeout=IDLE_CONNECTION_S),
+            headers={"Authorization": f"Bearer {key.strip()}"} if key else None,
+            timeout=aiohttp.ClientTimeout(
+                sock_connect=min(CONNECT_TIMEOUT_S, options.timeout_s), total=options.timeout_s
+            ),
+        )
+
+    async def close(self) -> None:
+        await super().close()
+        await self._session.close()
+
+    async def _attempt(self, operation: Operation[Request, Reply], request: Request) -> Reply:
+        """Tries each server once, from the one that last answered."""
+        encoded = wire(operation).encode(request)
+        if len(encoded.body or b"") > limits.BODY_BYTES:
+            raise TooLarge(f"One call sends up to {limits.BODY_BYTES:,} bytes.")
+        failures = []
+        first, count = self._preferred, len(self._servers)
+        for index in (turn % count for turn in range(first, first + count)):
+            try:
+                reply = await self._ask(self._servers[index], operation, encoded)
+            except Unavailable as error:
+                failures.append(f"{self._servers[index]}: {error}")
+            else:
+                self._preferred = index
+                return reply
+        raise Unavailable(" ".join(failures))
+
+    async def _ask(
+        self, server: str, operation: Operation[Request, Reply], request: HttpRequest
+    ) -> Reply:
+        try:
+            async with self._session.request(
+                operation.method,
+                URL(server + request.target, encoded=True),
+                headers=request.headers,
+                data=request.body,
+                allow_redirects=False,
+            ) as response:
+                status, body = response.status, await response.read()
+        except TimeoutError as error:
+            raise Unavailable("There was no answer in time.") from error
+        except aiohttp.ClientError as error:
+            raise Unavailable(f"{str(error) or type(error).__name__}.") from None
+        try:
+            if status == operation.status:
+                return msgspec.json.decode(body, type=operation.reply)
+            failure = msgspec.json.decode(body, type=ErrorReply).error
+        except msgspec.DecodeError:
+            kind = Unavailable if status in (429, 502, 503, 504) else RillfoldError
+            raise kind(f"{server} answered {status}, and not as Rillfold does.") from None
+        raise by_code(failure.code)(failure.message)
+
+
+def _servers(location: str) -> list[str]:
+    scheme, _, hosts = location.partition("://")
+    servers = [host.strip().removeprefix(f"{scheme}://").rstrip("/") for host in hosts.split(",")]
+    if not all(map(_HOST.fullmatch, servers)):
+        raise Invalid("Servers are given as http://HOST:PORT,HOST:PORT, and a key as `api_key`.")
+    return [f"{scheme.lower()}://{server}" for server in servers]

@@ -1,0 +1,54 @@
+"""Settings. A flag or argument beats a `RILLFOLD_*` variable, which beats `rillfold.toml`."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from rillfold.errors import Invalid, suggestion
+
+FILE = Path("rillfold.toml")
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    store: str = "./rillfold-data"
+    log: str | None = None
+    api_key: str | None = None
+    read_key: str | None = None
+    listen: str = "127.0.0.1:8302"
+    workers: int = 1
+    plugin: str | None = None
+    """A module for commands to import first, such as one that registers aggregates."""
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # They hold keys and passwords.
+
+    @classmethod
+    def gather(cls, **given: Any) -> Self:
+        """An argument of None is not given."""
+        names = cls.__struct_fields__
+        found = read_document(FILE) if FILE.is_file() else {}
+        for name in found.keys() - set(names):
+            raise Invalid(f"{FILE} has an unknown setting {name!r}.{suggestion(name, names)}")
+        found |= {name: v for name in names if (v := os.environ.get(f"RILLFOLD_{name.upper()}"))}
+        found |= {name: value for name, value in given.items() if value is not None}
+        for name in (name for name, value in found.items() if value == ""):
+            raise Invalid(f"The setting {name!r} is empty.")
+        try:
+            return msgspec.convert(found, cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise Invalid(f"A setting is not valid: {str(error).replace('`$.', '`')}.") from None
+
+
+def read_document(path: Path) -> Any:
+    """A TOML file, or a JSON one."""
+    import tomllib
+
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return msgspec.json.decode(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except OSError as error:
+        raise Invalid(f"{path} cannot be read: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"{path} is not valid TOML or JSON: {error}.") from error

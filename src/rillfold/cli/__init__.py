@@ -1,0 +1,55 @@
+"""The `rillfold` command: parse, call, render."""
+
+import logging
+from importlib import import_module
+from typing import Any
+
+import click
+
+from rillfold import __version__
+from rillfold.errors import RillfoldError
+
+COMMANDS = {
+    "demo": ("demo", "Serve a small music site with live traffic."),
+    "serve": ("serve", "Run the HTTP server."),
+    "define": ("streams", "Store a stream's definition."),
+    "load": ("streams", "Send files of events to a stream."),
+    "streams": ("streams", "List the streams."),
+    "drop": ("streams", "Drop a stream and all that it made."),
+    "stats": ("stats", "Query a metric."),
+    "feed": ("feeds", "Show a page of a feed."),
+    "roshi-server": ("roshi", "Stand in for Roshi's server."),
+    "roshi-walker": ("roshi", "Stand in for Roshi's walker."),
+}
+"""Each command's module and summary. A module is imported only when its command runs."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        try:
+            return super().invoke(ctx)
+        except RillfoldError as error:
+            from rillfold.cli.render import printable
+
+            raise click.ClickException(printable(str(error))) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rillfold")
+def main() -> None:
+    """Activity feeds, live stats and the records behind them."""

@@ -1,0 +1,61 @@
+"""What several commands take, and opening the store that they name."""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from rillfold.api import blocking
+from rillfold.api.settings import Settings
+from rillfold.errors import Invalid, NotFound
+from rillfold.operations.store import MEMORY, scheme_of
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+RETRY_S = 3.0
+TIMEOUT_S = 600.0
+"""A load or a query may wait for a long fold."""
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, as over HTTP.")
+
+
+def store_options(command: Command) -> Command:
+    """Adds options that a command passes on, as keywords, to `settings` or `connect`."""
+    for name, metavar, summary in [
+        ("--plugin", "MODULE", "A Python module to import first, to register aggregates."),
+        ("--api-key", "KEY", "The server's key. RILLFOLD_API_KEY keeps it out of `ps`."),
+        ("--log", "URL", "The log of a farm or Cassandra: kafka://HOST:PORT."),
+        ("--store", "PLACE", "A folder, :memory: or a URL.  [default: ./rillfold-data]"),
+    ]:
+        command = click.option(name, metavar=metavar, help=summary)(command)
+    return command
+
+
+def settings(**given: Any) -> Settings:
+    gathered = Settings.gather(**given)
+    if gathered.plugin:
+        sys.path.append(str(Path.cwd()))
+        try:
+            import_module(gathered.plugin)
+        except ImportError as error:
+            raise Invalid(f"The plugin {gathered.plugin!r} cannot be imported: {error}.") from error
+    return gathered
+
+
+def connect(*, create: bool = False, **given: Any) -> blocking.Database:
+    """Unless told to create it, a mistyped folder is an error rather than an empty store."""
+    chosen = settings(**given)
+    is_folder = chosen.store != MEMORY and not scheme_of(chosen.store)
+    if is_folder and not create and not Path(chosen.store).expanduser().exists():
+        raise NotFound(f"There is no store at {chosen.store}. Name one with --store.")
+    return blocking.open(
+        chosen.store,
+        log=chosen.log,
+        api_key=chosen.api_key,
+        retry_s=RETRY_S,
+        timeout_s=TIMEOUT_S,
+        background=False,
+    )

@@ -1,0 +1,134 @@
+"""`rillfold define`, `load`, `streams` and `drop`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rillfold.api.loading import Progress
+from rillfold.api.settings import read_document
+from rillfold.cli.options import connect, json_option, store_options
+from rillfold.cli.render import note, print_json, print_table, printable
+from rillfold.streams.types import Loaded
+
+PROGRESS_STEPS = 1000
+
+
+@click.command()
+@click.argument("stream")
+@click.argument("file", type=Path)
+@click.option("--force", is_flag=True, help="Change a view even if its history cannot be rebuilt.")
+@store_options
+@json_option
+def define(stream: str, file: Path, force: bool, as_json: bool, **given: Any) -> None:
+    """Store STREAM's definition, from a TOML or JSON file.
+
+    New and changed views are rebuilt from the log, under their names.
+    """
+    definition = read_document(file)
+    with connect(create=True, **given) as db:
+        info = db.streams.define(stream, definition, force=force)
+        if info.rebuilding:
+            note("Rebuilding from the log…")
+            db.streams.wait(stream)
+            info = db.streams.get(stream)
+    if as_json:
+        print_json(info)
+    else:
+        metrics, rules = len(info.definition.metrics), len(info.definition.feeds)
+        click.echo(f"Defined {stream}: {_some(metrics, 'metric')}, {_some(rules, 'feed rule')}.")
+
+
+@click.command()
+@click.argument("stream")
+@click.argument("files", type=Path, nargs=-1, required=True, metavar="FILE...")
+@click.option("--skip-bad", is_flag=True, help="Load the sound rows, and list the bad ones.")
+@click.option("--allow-missing", is_flag=True, help="Accept a file that lacks a metric's field.")
+@click.option("--again", is_flag=True, help="Count rows even if they were loaded before.")
+@store_options
+@json_option
+def load(
+    stream: str,
+    files: tuple[Path, ...],
+    skip_bad: bool,
+    allow_missing: bool,
+    again: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Send CSV, TSV, JSON, JSON Lines or Parquet files, gzipped or not, to STREAM.
+
+    Each file is checked whole before any of it is written. Loading it again, after a failure or
+    after it has grown, counts each row once.
+    """
+    results = []
+    with connect(**given) as db:
+        for file in files:
+            with _progress_bar(file.name) as progress:
+                loaded = db.streams.load(
+                    stream,
+                    file,
+                    skip_bad=skip_bad,
+                    allow_missing=allow_missing,
+                    again=again,
+                    progress=progress,
+                )
+            results.append(loaded)
+            _report(loaded, as_json)
+        if db.streams.get(stream).definition.retention.lengths_us():
+            db.streams.sweep()
+    if as_json:
+        print_json({"accepted": sum(loaded.accepted for loaded in results), "files": results})
+
+
+@click.command()
+@store_options
+@json_option
+def streams(as_json: bool, **given: Any) -> None:
+    """List the streams."""
+    with connect(**given) as db:
+        found = db.streams.list()
+    if as_json:
+        print_json({"streams": found})
+    else:
+        rows = [(s.name, len(s.definition.feeds), ", ".join(s.definition.metrics)) for s in found]
+        print_table(["stream", "feed rules", "metrics"], rows)
+
+
+@click.command()
+@click.argument("stream")
+@click.confirmation_option(prompt="Its events, stats and feed items will be gone. Drop it?")
+@store_options
+def drop(stream: str, **given: Any) -> None:
+    """Drop STREAM, with its log, its stats and the feed items that it made."""
+    with connect(**given) as db:
+        db.streams.drop(stream)
+    click.echo(f"Dropped {stream}.")
+
+
+@contextmanager
+def _progress_bar(name: str) -> Iterator[Progress]:
+    hidden = not sys.stderr.isatty()
+    with click.progressbar(
+        length=PROGRESS_STEPS, label=printable(name), file=sys.stderr, hidden=hidden
+    ) as bar:
+        yield lambda done: bar.update(round(done * PROGRESS_STEPS) - bar.pos)
+
+
+def _report(loaded: Loaded, as_json: bool) -> None:
+    for problem in loaded.problems:
+        note(f"Skipped {loaded.path}, {problem}")
+    if unlisted := loaded.skipped - len(loaded.problems):
+        note(f"Skipped {unlisted:,} more.")
+    if not as_json:
+        parts = [f"loaded {_some(loaded.accepted, 'event')}"]
+        parts += [f"{loaded.repeated:,} loaded before"] * bool(loaded.repeated)
+        parts += [f"{loaded.skipped:,} skipped"] * bool(loaded.skipped)
+        click.echo(printable(f"{loaded.path}: {', '.join(parts)}."))
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

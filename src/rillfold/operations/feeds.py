@@ -1,0 +1,179 @@
+"""Feed operations."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from rillfold import checks, limits
+from rillfold.concurrency import compute
+from rillfold.errors import TooLarge
+from rillfold.feeds.types import Follow, FollowPage, Item, Page
+from rillfold.operations.declaration import Accepted, Message, WireTime, operation
+from rillfold.operations.store import Store
+from rillfold.times import now_us, to_us
+
+Given = TypeVar("Given")
+Checked = TypeVar("Checked")
+
+DEFAULT_PAGE = 20
+
+
+class ItemRef(Message):
+    """An item. `time` is that of the write, and is ignored by a look-up."""
+
+    feed: str
+    id: str
+    time: WireTime | None = None
+
+
+class NewItem(ItemRef):
+    data: Any = None
+
+
+class Edit(ItemRef, kw_only=True):
+    data: Any
+
+
+class Link(Message):
+    """`feed` shows the items of `source`."""
+
+    feed: str
+    source: str
+    time: WireTime | None = None
+
+
+class NewItems(Message):
+    items: list[NewItem]
+
+
+class ItemRefs(Message):
+    items: list[ItemRef]
+
+
+class Edits(Message):
+    items: list[Edit]
+
+
+class Links(Message):
+    links: list[Link]
+
+
+class PageRequest(Message):
+    feed: str
+    limit: int = DEFAULT_PAGE
+    cursor: str | None = None
+
+
+class FoundItems(Struct, frozen=True):
+    """In the order asked for, with null for each that is not there."""
+
+    items: list[Item | None]
+
+
+class FoundFollows(Struct, frozen=True):
+    """In the order asked for, with null for each that is not there."""
+
+    follows: list[Follow | None]
+
+
+@operation("POST", "/v1/feeds/items", body="items")
+async def add_items(store: Store, request: NewItems) -> Accepted:
+    """Add items to feeds. An id that is there moves, with its new data, if its time is later."""
+
+    def check(item: NewItem) -> tuple[bytes, bytes, int, bytes | None]:
+        feed, member, time_us = _item(item)
+        data = None if item.data is None else _data(item.data)
+        return feed, member, now_us() if time_us is None else time_us, data
+
+    await store.feeds.add(await _check_all(request.items, check))
+    return Accepted(len(request.items))
+
+
+@operation("POST", "/v1/feeds/items/remove", body="items")
+async def remove_items(store: Store, request: ItemRefs) -> Accepted:
+    """Remove items. With a time, only an item from that time or before is removed."""
+    await store.feeds.remove(await _check_all(request.items, _item))
+    return Accepted(len(request.items))
+
+
+@operation("POST", "/v1/feeds/items/edit", body="items")
+async def edit_items(store: Store, request: Edits) -> Accepted:
+    """Replace items' data without moving them. The edit with the latest time wins."""
+    await store.feeds.edit(await _check_all(request.items, lambda e: (*_item(e), _data(e.data))))
+    return Accepted(len(request.items))
+
+
+@operation("POST", "/v1/feeds/items/get", body="items", writes=False)
+async def get_items(store: Store, request: ItemRefs) -> FoundItems:
+    """Fetch items by feed and id."""
+    if len(request.items) > limits.PAGE_ITEMS:
+        raise TooLarge(f"One call fetches up to {limits.PAGE_ITEMS:,} items.")
+    return FoundItems(
+        await store.feeds.get(await _check_all(request.items, lambda i: _item(i)[:2]))
+    )
+
+
+@operation("GET", "/v1/feeds/items")
+async def read_feed(store: Store, request: PageRequest) -> Page:
+    """Read a page of a feed: its own items and those of the feeds it follows, newest first."""
+    return await store.feeds.read(*_page(request))
+
+
+@operation("POST", "/v1/feeds/follows", body="links")
+async def follow(store: Store, request: Links) -> Accepted:
+    """Make feeds show the items of other feeds, earlier ones included."""
+    await store.feeds.graph.follow(await _check_all(request.links, _link))
+    return Accepted(len(request.links))
+
+
+@operation("POST", "/v1/feeds/follows/remove", body="links")
+async def unfollow(store: Store, request: Links) -> Accepted:
+    """End follows. With a time, only a follow from that time or before is ended."""
+    await store.feeds.graph.unfollow(await _check_all(request.links, _link))
+    return Accepted(len(request.links))
+
+
+@operation("POST", "/v1/feeds/follows/get", body="links", writes=False)
+async def get_follows(store: Store, request: Links) -> FoundFollows:
+    """Find out whether feeds follow others."""
+    pairs = await _check_all(request.links, lambda link: _link(link)[:2])
+    return FoundFollows(await store.feeds.graph.get(pairs))
+
+
+@operation("GET", "/v1/feeds/following")
+async def list_following(store: Store, request: PageRequest) -> FollowPage:
+    """List the feeds that a feed follows."""
+    return await store.feeds.graph.page(*_page(request), followers=False)
+
+
+@operation("GET", "/v1/feeds/followers")
+async def list_followers(store: Store, request: PageRequest) -> FollowPage:
+    """List the feeds that follow a feed."""
+    return await store.feeds.graph.page(*_page(request), followers=True)
+
+
+async def _check_all(given: Sequence[Given], check: Callable[[Given], Checked]) -> list[Checked]:
+    checks.batch(given, "items or follows")
+    return await compute(len(given), partial(checks.each, given, check))
+
+
+def _item(item: ItemRef) -> tuple[bytes, bytes, int | None]:
+    return checks.name(item.feed, "feed"), checks.name(item.id, "id"), _time(item.time)
+
+
+def _link(link: Link) -> tuple[bytes, bytes, int | None]:
+    return checks.name(link.feed, "feed"), checks.name(link.source, "source"), _time(link.time)
+
+
+def _time(time: WireTime | None) -> int | None:
+    return None if time is None else to_us(time)
+
+
+def _data(data: Any) -> bytes:
+    return checks.as_json(data, "data", limits.ITEM_DATA_BYTES)
+
+
+def _page(request: PageRequest) -> tuple[bytes, int, str | None]:
+    return checks.name(request.feed, "feed"), checks.page_size(request.limit), request.cursor

@@ -1,0 +1,138 @@
+"""An open store: the one place that picks an engine and a log, and puts the features on them."""
+
+import asyncio
+import re
+import tempfile
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AsyncExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from rillfold.concurrency import repeat
+from rillfold.engines.contract import Engine
+from rillfold.engines.sqlite import open_sqlite
+from rillfold.errors import Invalid, Unsupported
+from rillfold.feeds.service import Feeds
+from rillfold.logs.contract import Log
+from rillfold.logs.sqlite import open_sqlite_log
+
+if TYPE_CHECKING:
+    from rillfold.streams.service import Streams
+
+MEMORY = ":memory:"
+FOLD_PAUSE_S = 0.05
+"""Lets events gather, so that a busy stream is folded in runs rather than one by one."""
+SWEEP_PAUSE_S = 60.0
+
+
+class Job(NamedTuple):
+    """Upkeep that one process of a deployment should repeat. It is safe if several do."""
+
+    name: str
+    run: Callable[[], Awaitable[object]]
+    pause_s: float
+
+
+class Store:
+    def __init__(self, engine: Engine, log: Log | None, resources: AsyncExitStack) -> None:
+        self.engine, self.log, self._resources = engine, log, resources
+        self.feeds = Feeds(engine, self._catch_up_layers)
+        self.jobs = [Job("retention", self._sweep, SWEEP_PAUSE_S)] if log else []
+        self._tasks: list[asyncio.Task[None]] = []
+        self._on_first_stream: Callable[[], None] | None = None
+
+    @classmethod
+    async def open(cls, location: str, log_location: str | None = None) -> Self:
+        async with AsyncExitStack() as resources:
+            engine, log = await _open_engine(location, resources)
+            if log_location:
+                raise Invalid("A log is given as kafka://HOST:PORT.")
+            return cls(engine, log, resources.pop_all())
+
+    @cached_property
+    def streams(self) -> "Streams":
+        """Loaded on first use, since it brings numpy with it."""
+        if self.log is None:
+            raise Unsupported(
+                "Streams and stats need a log that every server shares."
+                " Give this store one: --log kafka://HOST:PORT."
+            )
+        from rillfold.streams.service import Streams
+
+        if self._on_first_stream:
+            self._on_first_stream()
+        return Streams(self.engine, self.log, self.feeds)
+
+    def start_folding(self) -> None:
+        """Keeps views up to date in the background, in every process that calls this."""
+        if self.log:
+            self.start(Job("Folding", lambda: self.streams.fold_some(), FOLD_PAUSE_S))
+
+    def start(self, job: Job) -> None:
+        self._tasks.append(asyncio.create_task(repeat(*job)))
+
+    def start_when_needed(self) -> None:
+        """For a store inside an application, which may never touch a stream."""
+
+        def start_all() -> None:
+            self.start_folding()
+            for job in self.jobs:
+                self.start(job)
+
+        self._on_first_stream = start_all
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._resources.aclose()
+
+    async def _sweep(self) -> None:
+        await self.streams.sweep()
+
+    async def _catch_up_layers(self, owners: Collection[str]) -> bool:
+        return bool(self.log and self.log.local and await self.streams.catch_up_layers(owners))
+
+
+def scheme_of(location: str) -> str | None:
+    """The scheme of a store's URL, or None for a folder."""
+    match = re.match(r"([a-z][a-z0-9+]+):/", location, re.IGNORECASE)
+    return match[1].lower() if match else None
+
+
+async def _open_engine(location: str, resources: AsyncExitStack) -> tuple[Engine, Log | None]:
+    """The engine, and its own log if it has one."""
+    log = None
+    if (scheme := scheme_of(location)) in ("redis", "rediss"):
+        from rillfold.engines.farm import open_farm
+
+        engine: Engine = await open_farm(location)
+    elif scheme == "cassandra":
+        from rillfold.engines.cassandra import open_cassandra
+
+        engine = await open_cassandra(location)
+    elif scheme is None:
+        durable = location != MEMORY
+        if not durable:
+            location = resources.enter_context(tempfile.TemporaryDirectory(prefix="rillfold-"))
+        folder = _make_folder(location)
+        log = await open_sqlite_log(folder, durable=durable)
+        resources.push_async_callback(log.close)
+        engine = await open_sqlite(folder, durable=durable)
+    else:
+        raise Invalid(
+            f"A store to open here is a folder, {MEMORY}, redis:// or cassandra://, not {scheme}://."
+        )
+    resources.push_async_callback(engine.close)
+    return engine, log
+
+
+def _make_folder(location: str) -> Path:
+    folder = Path(location).expanduser().absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        why = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise Invalid(f"{folder} cannot be a store's folder: {why}.") from error
+    return folder

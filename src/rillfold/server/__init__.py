@@ -1,0 +1,1 @@
+"""HTTP: the native routes, and the protocols of other systems."""

@@ -1,0 +1,162 @@
+"""The ASGI application: a route for each operation, and a few of the server's own."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from rillfold import __version__, limits
+from rillfold.concurrency import compute, logger
+from rillfold.errors import RillfoldError, TooLarge, Unavailable
+from rillfold.operations import all_operations
+from rillfold.operations.declaration import Accepted, Operation
+from rillfold.operations.store import Store
+from rillfold.operations.wire import ErrorReply, Failure, wire
+from rillfold.server import metrics, openapi
+from rillfold.server.access import Access
+from rillfold.server.routes import Routes, WrongMethod
+
+Receive: TypeAlias = Callable[[], Awaitable[Mapping[str, Any]]]
+Send: TypeAlias = Callable[[Any], Awaitable[None]]
+
+HELD_BODY_BYTES = 8 * limits.BODY_BYTES
+"""The bodies of all requests in progress. Past it, new ones are turned away for a moment."""
+BYTES_PER_ITEM = 64
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Call(NamedTuple):
+    path: Mapping[str, str]
+    query: bytes
+    headers: Mapping[bytes, bytes]
+    body: bytes
+
+
+class Response(NamedTuple):
+    body: bytes
+    status: int = 200
+    media_type: bytes = b"application/json"
+    headers: Sequence[tuple[bytes, bytes]] = ()
+
+
+class Route(NamedTuple):
+    name: str
+    handle: Callable[[Call], Awaitable[Response]]
+    writes: bool = False
+
+
+class Application:
+    def __init__(self, store: Store, access: Access) -> None:
+        self._store, self._access = store, access
+        self._held_bytes = 0
+        own = {"/": self._index, "/health": self._health, "/metrics": self._metrics}
+        own["/openapi.json"] = self._openapi
+        routes = [("GET", path, Route(h.__name__.strip("_"), h)) for path, h in own.items()]
+        routes += [
+            (op.method, op.path, Route(op.name, partial(self._run, op), op.writes))
+            for op in all_operations()
+        ]
+        self._routes = Routes(routes)
+
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        began, name = time.perf_counter(), "unknown"
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        chunks: list[bytes] = []
+        try:
+            if (path := scope["raw_path"].decode("latin-1")) != "/health":
+                self._access.check(headers, writes=False)
+            (name, handle, writes), parameters = self._routes.find(scope["method"], path)
+            if writes:
+                self._access.check(headers, writes=True)
+            if scope["method"] != "GET":
+                await self._receive(headers, receive, chunks)
+            response = await handle(
+                Call(parameters, scope["query_string"], headers, b"".join(chunks))
+            )
+        except ConnectionAbortedError:
+            return
+        except Exception as error:
+            response = _failure(name, error)
+        finally:
+            self._held_bytes -= sum(map(len, chunks))
+        head = [
+            (b"content-type", response.media_type),
+            (b"content-length", b"%d" % len(response.body)),
+            (b"x-content-type-options", b"nosniff"),
+            *response.headers,
+        ]
+        await send({"type": "http.response.start", "status": response.status, "headers": head})
+        await send({"type": "http.response.body", "body": response.body})
+        count, duration = _instruments(name, response.status)
+        count.inc()
+        duration.observe(time.perf_counter() - began)
+
+    async def _receive(
+        self, headers: Mapping[bytes, bytes], receive: Receive, chunks: list[bytes]
+    ) -> None:
+        size, declared = 0, int(headers.get(b"content-length", 0))
+        while max(size, declared) <= limits.BODY_BYTES:
+            if self._held_bytes > HELD_BODY_BYTES:
+                raise Unavailable("The server is busy with other large requests.")
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise ConnectionAbortedError  # Half a body must not pass for a whole one.
+            chunks.append(chunk := message.get("body", b""))
+            size += len(chunk)
+            self._held_bytes += len(chunk)
+            if not message.get("more_body") and size <= limits.BODY_BYTES:
+                return
+        raise TooLarge(f"A request's body takes up to {limits.BODY_BYTES:,} bytes.")
+
+    async def _run(self, operation: Operation[Any, Any], call: Call) -> Response:
+        decode = partial(wire(operation).decode, *call)
+        reply = await operation.run(
+            self._store, await compute(len(call.body) // BYTES_PER_ITEM, decode)
+        )
+        if type(reply) is Accepted:
+            metrics.ACCEPTED.labels(operation.name).inc(reply.accepted)
+        return Response(_encode(reply), operation.status)
+
+    async def _index(self, call: Call) -> Response:
+        index = {"name": "Rillfold", "version": __version__, "openapi": "/openapi.json"}
+        return Response(_encode(index))
+
+    async def _health(self, call: Call) -> Response:
+        return Response(_encode({"status": "ready"}))
+
+    async def _metrics(self, call: Call) -> Response:
+        return Response(metrics.render(self._store), media_type=metrics.MEDIA_TYPE.encode())
+
+    async def _openapi(self, call: Call) -> Response:
+        return Response(_openapi_document())
+
+
+@cache
+def _openapi_document() -> bytes:
+    return _encode(openapi.document(all_operations()))
+
+
+@cache
+def _instruments(operation: str, status: int) -> tuple[Any, Any]:
+    return metrics.REQUESTS.labels(operation, status), metrics.DURATIONS.labels(operation)
+
+
+def _failure(operation: str, error: Exception) -> Response:
+    if not isinstance(error, RillfoldError) or error.status == 500:
+        logger.error("%s failed", operation, exc_info=error)
+    if not isinstance(error, RillfoldError):
+        error = RillfoldError("Rillfold has a fault of its own. The server's log has the details.")
+    headers = []
+    if isinstance(error, WrongMethod):
+        headers.append((b"allow", error.allowed.encode()))
+    elif error.status == 401:
+        headers.append((b"www-authenticate", b"Bearer"))
+    elif error.status == 503:
+        headers.append((b"retry-after", b"1"))
+    message = str(error).encode(errors="backslashreplace").decode()
+    return Response(
+        _encode(ErrorReply(Failure(error.code, message))), error.status, headers=headers
+    )

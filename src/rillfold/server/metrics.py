@@ -1,0 +1,46 @@
+"""Prometheus metrics. With several workers, they are added up through files."""
+
+import os
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    REGISTRY,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    generate_latest,
+    multiprocess,
+)
+
+from rillfold.operations.store import Store
+
+MEDIA_TYPE = CONTENT_TYPE_LATEST
+
+REQUESTS = Counter("rillfold_requests", "HTTP requests answered.", ["operation", "status"])
+DURATIONS = Histogram(
+    "rillfold_request_duration_seconds",
+    "Time to answer a request, from its headers to its reply.",
+    ["operation"],
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10),
+)
+ACCEPTED = Counter("rillfold_accepted", "Events, items and follows acknowledged.", ["operation"])
+_LAG = Gauge(
+    "rillfold_lag_records",
+    "Log records that a stream's slowest view has yet to fold.",
+    ["stream"],
+    multiprocess_mode="livemostrecent",
+)
+_streams_seen: set[str] = set()
+
+
+def render(store: Store) -> bytes:
+    lags = store.streams.lags if store.log else {}
+    _streams_seen.update(lags)
+    for stream in _streams_seen:
+        _LAG.labels(stream).set(lags.get(stream, 0))
+    if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+        return generate_latest(REGISTRY)
+    registry = CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    return generate_latest(registry)

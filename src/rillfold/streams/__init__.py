@@ -1,0 +1,1 @@
+"""Streams: events go into a log, and every stat and generated feed is a fold of that log."""

@@ -1,0 +1,108 @@
+"""A stream's definition, as users write it."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from rillfold import checks, limits
+from rillfold.errors import Invalid, TooLarge, suggestion
+from rillfold.stats.types import Grain
+from rillfold.times import duration_us
+
+Part = TypeVar("Part", bound=Struct)
+
+
+class _Strict(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Metric(_Strict, frozen=True):
+    """A total that is kept for every subset of `by`, for each of `every` and for all time."""
+
+    aggregate: str
+    field: str | None = None
+    by: tuple[str, ...] = ()
+    every: tuple[Grain, ...] = ("hour", "day")
+    where: dict[str, Any] = {}
+    k: int | None = None
+    weight: str | None = None
+
+
+class FeedRule(_Strict, frozen=True):
+    """Turns events into feed items. `feed` and `id` are templates such as `user:{user}`."""
+
+    feed: str
+    id: str
+    data: tuple[str, ...] | None = None
+    where: dict[str, Any] = {}
+
+
+class Retention(_Strict, frozen=True):
+    """How long to keep each thing, such as `90d`: the log by arrival, the rest by event time."""
+
+    log: str | None = None
+    feeds: str | None = None
+    minute: str | None = None
+    hour: str | None = None
+    day: str | None = None
+    week: str | None = None
+    month: str | None = None
+
+    def lengths_us(self) -> dict[Any, int]:
+        return {
+            name: duration_us(length, f"retention.{name}")
+            for name, length in msgspec.structs.asdict(self).items()
+            if length is not None
+        }
+
+
+class Reading(_Strict, frozen=True):
+    """How events are dated and told apart. Every view depends on it."""
+
+    time: str | None = None
+    timezone: str = "UTC"
+    time_format: str | None = None
+    id: str | None = None
+
+
+class Definition(Reading, frozen=True):
+    """What a stream's events feed."""
+
+    metrics: dict[str, Metric] = {}
+    feeds: tuple[FeedRule, ...] = ()
+    retention: Retention = Retention()
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(*[getattr(self, name) for name in Reading.__struct_fields__])
+
+
+def parse_definition(source: Any) -> Definition:
+    """Checks the shape of a definition. What its fields mean is checked when views are made."""
+    document = msgspec.json.decode(checks.as_json(source, "A definition", limits.DEFINITION_BYTES))
+    if isinstance(document, dict):
+        if isinstance(metrics := document.get("metrics"), dict):
+            for name, metric in metrics.items():
+                _convert(metric, Metric, f"The metric {checks.label(name, 'metric')!r}")
+        if isinstance(rules := document.get("feeds"), list):
+            for number, rule in enumerate(rules, 1):
+                _convert(rule, FeedRule, f"Feed rule {number}")
+        _convert(document.get("retention", {}), Retention, "The retention").lengths_us()
+    definition = _convert(document, Definition, "The definition")
+    if len(definition.metrics) + len(definition.feeds) > limits.VIEWS:
+        raise TooLarge(f"A stream takes up to {limits.VIEWS} metrics and feed rules.")
+    return definition
+
+
+def _convert(document: Any, kind: type[Part], what: str) -> Part:
+    known = kind.__struct_fields__
+    for key in document if isinstance(document, Mapping) else ():
+        if key not in known:
+            hint = suggestion(key, known) or f" It takes: {', '.join(known)}."
+            raise Invalid(f"{what} has an unknown key {key!r}.{hint}")
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"{what} is not valid: {str(error).replace('`$.', '`')}.") from None

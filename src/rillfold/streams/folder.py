@@ -1,0 +1,149 @@
+"""Folding a stream's log into its views.
+
+Each view folds each source in order, and its progress is saved last. Everything before that is
+safe to repeat, so a folder may die at any point, and any number may run at once.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from rillfold import limits
+from rillfold.concurrency import compute
+from rillfold.engines.contract import Cell, Engine
+from rillfold.errors import Unavailable
+from rillfold.feeds.service import Feeds
+from rillfold.logs.contract import Extent, Fetched, Log
+from rillfold.streams.catalog import SPACE, Stream, derive_id
+from rillfold.streams.copies import find_copies
+from rillfold.streams.definition import Reading
+from rillfold.streams.fields import Mask
+from rillfold.streams.progress import Position, progress_cells, read_progress
+from rillfold.streams.runs import DigestCache, Run, read_run
+from rillfold.streams.views import Destination, View
+from rillfold.times import now_us
+
+FETCH_BYTES = 32 * limits.MIB
+BYTES_PER_ITEM = 16
+"""For judging how much work a fetch holds before it is unpacked."""
+
+
+class Folder:
+    def __init__(self, engine: Engine, log: Log, feeds: Feeds) -> None:
+        self._engine, self._log, self._feeds = engine, log, feeds
+        self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+        self.cache = DigestCache()
+
+    async def step(
+        self, stream: Stream, extents: Sequence[Extent], view_ids: Collection[bytes]
+    ) -> bool:
+        """Folds one run for each of these views that is behind. Says whether any was."""
+        behind = await self._behind(stream, extents, view_ids)
+        for extent, ids in behind:
+            # Only to save work: whoever waits here usually finds the run done.
+            async with self._turns.setdefault(extent.source, asyncio.Lock()):
+                await self._step_source(stream, extent, ids)
+        return bool(behind)
+
+    async def _behind(
+        self, stream: Stream, extents: Sequence[Extent], view_ids: Collection[bytes]
+    ) -> list[tuple[Extent, list[bytes]]]:
+        progress = dict(zip(view_ids, await read_progress(self._engine, [*view_ids]), strict=True))
+        behind = []
+        for extent in extents:
+            lagging = (view_id for view_id in view_ids if progress[view_id].lag([extent]))
+            if views := stream.foldable(lagging):
+                behind.append((extent, [view.id for view in views]))
+        return behind
+
+    async def _step_source(self, stream: Stream, extent: Extent, view_ids: list[bytes]) -> None:
+        """Views at the same offset share one reading of the log, asked for or not."""
+        views = stream.foldable(stream.views)
+        groups: dict[tuple[int, Reading], dict[View[Any], Position]] = defaultdict(dict)
+        progress = await read_progress(self._engine, [view.id for view in views])
+        for view, made in zip(views, progress, strict=True):
+            position = made.at(extent.source)
+            groups[position.offset, view.reading][view] = position
+        for (offset, _), positions in groups.items():
+            if offset < extent.end and any(view.id in view_ids for view in positions):
+                fetched = await self._log.read(stream.topic, extent.partition, offset, FETCH_BYTES)
+                if fetched.source != extent.source or fetched.end <= offset:
+                    raise Unavailable(f"The log of {stream.name!r} changed while it was read.")
+                await self.fold(stream, fetched, positions)
+
+    async def fold(
+        self, stream: Stream, fetched: Fetched, positions: dict[View[Any], Position]
+    ) -> int:
+        """Folds a run into views that share an offset and a `Reading`. Returns where it ended."""
+        views = list(positions)
+        work = sum(len(record.payload) for record in fetched.records) // BYTES_PER_ITEM
+        run = await compute(work, partial(read_run, fetched, views, self.cache))
+        source, gap_before_us = fetched.source, None
+        if fetched.start > positions[views[0]].offset:
+            gap_before_us = fetched.records[0].time_us if fetched.records else now_us()
+
+        skipped = dict.fromkeys(views, 0)
+        if run.batches:
+            firsts = await self._firsts(stream, source, run, views[0].reading)
+            destination = Destination(self._engine, self._feeds, source, run.end)
+            for view in views:
+                content, offsets = await compute(len(firsts), partial(_gather, view, run, firsts))
+                await view.fold(destination, content, offsets)
+                skipped[view] = _count_skipped(view, run, firsts)
+        cells: list[Cell] = []
+        for view, before in positions.items():
+            after = Position(run.end, before.skipped + skipped[view], self._engine.region)
+            cells += progress_cells(view.id, source, after, gap_before_us)
+        await self._engine.rows.write(SPACE, cells)
+        return run.end
+
+    async def _firsts(self, stream: Stream, source: bytes, run: Run, reading: Reading) -> Mask:
+        """Which events are not copies, by their batch's key or by their own id."""
+        region = self._engine.region
+        keyed = {n: (b.key, run.offsets[n], 0) for n, b in enumerate(run.batches) if b.key}
+        scope = stream.id + derive_id(region, None)
+        copies = await find_copies(self._engine, scope, source, list(keyed.values()))
+        first_batches = np.ones(len(run.batches), bool)
+        first_batches[list(keyed)] = np.logical_not(copies)
+        firsts = run.per_event(first_batches.tolist())
+        if reading.id is not None:
+            events, sightings = await compute(len(firsts), partial(_sightings, run, firsts))
+            scope = stream.id + derive_id(region, reading.id)
+            copies = await find_copies(self._engine, scope, source, sightings)
+            firsts[events] = np.logical_not(copies)
+        return firsts
+
+
+def _sightings(run: Run, firsts: Mask) -> tuple[list[int], list[tuple[bytes, int, int]]]:
+    ids = (event_id for digest in run.digests for event_id in digest.ids or ())
+    batches = zip(run.offsets, run.batches, strict=True)
+    places = ((offset, index) for offset, batch in batches for index in range(batch.count))
+    events, sightings = [], []
+    for event, (event_id, place, first) in enumerate(
+        zip(ids, places, firsts.tolist(), strict=True)
+    ):
+        if first and event_id:
+            events.append(event)
+            sightings.append((event_id, *place))
+    return events, sightings
+
+
+def _gather(view: View[Any], run: Run, firsts: Mask) -> tuple[Any, Any]:
+    extracts = [digest.extracts[view.id] for digest in run.digests]
+    chosen = np.concatenate([extract.chosen for extract in extracts])
+    content = view.join([extract.content for extract in extracts], firsts[chosen])
+    return content, run.per_event(run.offsets)[chosen & firsts]
+
+
+def _count_skipped(view: View[Any], run: Run, firsts: Mask) -> int:
+    skipped = start = 0
+    for digest in run.digests:
+        extract = digest.extracts[view.id]
+        skipped += sum(bool(firsts[start + i]) for i in (*digest.unreadable, *extract.problems))
+        start += len(extract.chosen)
+    return skipped

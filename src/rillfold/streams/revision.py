@@ -1,0 +1,103 @@
+"""Working out what a new definition changes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rillfold.errors import Conflict, Invalid
+from rillfold.logs.contract import Extent
+from rillfold.stats.calendar import GRAINS
+from rillfold.streams.catalog import Lineup, Stream, ViewSpec, derive_id
+from rillfold.streams.definition import Definition
+from rillfold.streams.digest import Digester
+from rillfold.streams.progress import Progress
+from rillfold.times import now_us
+
+
+class History(NamedTuple):
+    """What the log holds, and what the stream's present views have folded."""
+
+    extents: Sequence[Extent]
+    progress: Sequence[Progress]
+    region: str
+
+    def targets(self) -> dict[bytes, int]:
+        """Where new views must get to, in this region's log and in every other region's."""
+        targets = {extent.source: extent.end for extent in self.extents if extent.end}
+        for made in self.progress:
+            for source, position in made.positions.items():
+                if position.region != self.region:
+                    targets[source] = max(position.offset, targets.get(source, 0))
+        return targets
+
+    def has_lost_log(self) -> bool:
+        sources = {extent.source for extent in self.extents}
+        return any(
+            source not in sources and position.region == self.region
+            for made in self.progress
+            for source, position in made.positions.items()
+        )
+
+
+def blank(name: str, previous: Stream | None, partitions: int) -> Stream:
+    """A stream with no views, to follow whatever was dropped under its name."""
+    generation = previous.generation if previous else 0
+    stream_id = derive_id(name, generation, partitions)
+    return Stream(name=name, id=stream_id, generation=generation, partitions=partitions)
+
+
+def revise(stream: Stream, definition: Definition, history: History, *, force: bool) -> Stream:
+    """The next generation of a stream. Views that did not change keep their ids."""
+    generation, reading = stream.generation + 1, definition.reading
+    known = {spec.identity: view_id for view_id, spec in stream.views.items()}
+    views = {view_id: stream.views[view_id] for view_id in stream.serving.ids()}
+
+    def place(spec: ViewSpec, what: str) -> bytes:
+        view_id = known.get(spec.identity) or derive_id(stream.id, generation, spec)
+        try:
+            spec.build(view_id)
+        except Invalid as error:
+            raise type(error)(f"{what}: {error}") from None
+        views[view_id] = spec
+        return view_id
+
+    Digester(reading, [])
+    metrics = {}
+    for name, metric in definition.metrics.items():
+        every = tuple(grain for grain in GRAINS if grain in metric.every)
+        metrics[name] = place(ViewSpec(reading, replace(metric, every=every)), f"Metric {name!r}")
+    rules = enumerate(definition.feeds, 1)
+    layers = {place(ViewSpec(reading, rule=rule), f"Feed rule {n}") for n, rule in rules}
+    wanted = Lineup(metrics, sorted(layers))
+
+    log_since_us = stream.log_since_us or (now_us() if history.has_lost_log() else None)
+    if not force and (log_since_us or any(extent.start for extent in history.extents)):
+        _refuse_losses(stream, wanted)
+    new = sorted(views.keys() - stream.views.keys())
+    revised = replace(
+        stream,
+        generation=generation,
+        definition=definition,
+        views=views,
+        wanted=wanted,
+        targets=history.targets(),
+        log_since_us=log_since_us,
+        late=stream.late + new if log_since_us else [],
+    )
+    ready = not revised.targets or wanted.ids() <= stream.serving.ids()
+    return revised.switched() if ready else revised
+
+
+def _refuse_losses(stream: Stream, wanted: Lineup) -> None:
+    kept = wanted.ids()
+    lost = [
+        f"the metric {n!r}" for n, view_id in stream.wanted.metrics.items() if view_id not in kept
+    ]
+    lost += ["a feed rule"] * (not kept.issuperset(stream.wanted.layers))
+    if lost:
+        raise Conflict(
+            f"This would lose the history of {', '.join(lost)}: the log of {stream.name!r} no"
+            " longer holds every event to rebuild from. Add a view under a new name instead,"
+            " or force the change."
+        )

@@ -1,0 +1,205 @@
+"""Streams, as the operations use them."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from rillfold import checks
+from rillfold.concurrency import compute
+from rillfold.engines.contract import Engine, prefixed
+from rillfold.errors import Invalid, NotFound, suggestion
+from rillfold.feeds.service import Feeds
+from rillfold.logs.contract import Log
+from rillfold.stats.query import answer
+from rillfold.stats.types import Answer, Query
+from rillfold.streams import intake, revision
+from rillfold.streams.catalog import SPACE, Catalog, Stream
+from rillfold.streams.definition import Definition
+from rillfold.streams.folder import BYTES_PER_ITEM, Folder
+from rillfold.streams.intake import Parcel
+from rillfold.streams.progress import read_progress
+from rillfold.streams.sweeper import Sweeper, holdings
+from rillfold.streams.types import Load
+from rillfold.streams.views import MetricView
+from rillfold.times import from_us, now_us
+
+POLL_S = 0.5
+"""How soon the background fold notices what other processes did."""
+
+
+class Streams:
+    def __init__(self, engine: Engine, log: Log, feeds: Feeds) -> None:
+        self.engine, self.log, self._feeds = engine, log, feeds
+        self.catalog = Catalog(engine)
+        self.folder = Folder(engine, log, feeds)
+        self._sweeper = Sweeper(engine, log, feeds, self.catalog)
+        self._published: dict[str, int] = {}
+        self._folded: dict[str, object] = {}
+        self.lags: dict[str, int] = {}
+        """For each stream, how many records the background fold last found unfolded."""
+
+    async def get(self, name: str) -> Stream:
+        return await self.catalog.get(checks.label(name, "stream"))
+
+    async def get_or_blank(self, name: str) -> Stream:
+        stream = await self.catalog.latest(checks.label(name, "stream"))
+        if stream is None or stream.dropped:
+            return revision.blank(name, stream, self.log.partitions)
+        return stream
+
+    async def define(
+        self, name: str, definition: Definition, *, force: bool = False, direct: bool = False
+    ) -> Stream:
+        stream = await self.get_or_blank(name)
+        [extents] = await self.log.extents([stream.topic])
+        progress = await read_progress(self.engine, list(stream.views))
+        history = revision.History(extents, progress, self.engine.region)
+        revised = replace(revision.revise(stream, definition, history, force=force), direct=direct)
+        same = (stream.definition, stream.wanted, stream.direct)
+        if not stream.wanted.ids() or (definition, revised.wanted, direct) != same:
+            await self._sweeper.register(stream := revised)
+            await self.catalog.put(stream)
+        await self._publish(stream)
+        return stream
+
+    async def drop(self, name: str) -> None:
+        stream = await self.get(name)
+        ended = Stream(
+            name=name, id=stream.id, generation=stream.generation + 1, partitions=0, dropped=True
+        )
+        await self.catalog.put(ended)
+        await self._publish(ended)
+        # Elsewhere this takes a scan of the whole store, and is left to the sweeper.
+        for held, holding in holdings(stream).items() if self.log.local else ():
+            await self._sweeper.free(held, holding)
+
+    async def send(self, stream: Stream, body: bytes, media_type: str, key: bytes | None) -> int:
+        """Logs all of a body's events, or none."""
+        work = partial(intake.pack_body, stream, body, media_type, key)
+        return await self.append(stream, await compute(len(body) // BYTES_PER_ITEM, work))
+
+    async def send_chunk(self, stream: Stream, lines: bytes, key: bytes, load: str) -> int:
+        work = partial(intake.pack_chunk, stream, lines, key, load)
+        return await self.append(stream, await compute(len(lines) // BYTES_PER_ITEM, work))
+
+    async def append(self, stream: Stream, parcels: Sequence[Parcel]) -> int:
+        """Returns how many events that was."""
+        if parcels:
+            self.folder.cache.add(parcels)
+            payloads = [(parcel.partition, parcel.batch.encode()) for parcel in parcels]
+            await self.log.append(stream.topic, now_us(), payloads)
+        return sum(parcel.batch.count for parcel in parcels)
+
+    async def settle(self, stream: Stream, view_ids: Collection[bytes] | None = None) -> bool:
+        """Folds all that is acknowledged into these views, or all. Says whether that took work."""
+        [extents] = await self.log.extents([stream.topic])
+        worked = False
+        while await self.folder.step(
+            stream, extents, stream.views if view_ids is None else view_ids
+        ):
+            worked = True
+        return await self._switch(stream) or worked
+
+    async def catch_up_layers(self, names: Collection[str]) -> bool:
+        worked = False
+        for name in names:
+            if stream := await self.catalog.latest(name):
+                worked |= await self._publish(stream)
+                if not stream.dropped:
+                    # Changed rules are shown only once every view of the stream is ready.
+                    unchanged = stream.wanted.layers == stream.serving.layers
+                    worked |= await self.settle(stream, stream.wanted.layers if unchanged else None)
+        return worked
+
+    async def query(self, name: str, metric: str, query: Query, *, sketches: bool) -> Answer:
+        stream = await self.get(name)
+        if metric not in (metrics := stream.wanted.metrics):
+            hint = suggestion(metric, metrics) or f" It has: {', '.join(metrics) or 'none'}."
+            raise NotFound(f"The stream {name!r} has no metric {metric!r}.{hint}")
+        view_id = metrics[metric]
+        if self.log.local:
+            await self.settle(stream, [view_id])
+        rebuilding = not self.log.local and view_id not in stream.serving.ids()
+        if rebuilding:
+            view_id = stream.serving.metrics.get(metric, view_id)
+        view = stream.view(view_id)
+        if not isinstance(view, MetricView):
+            raise Invalid(f"{metric!r} is not a metric.")
+
+        # Read before the totals, so that the lag is never understated.
+        [extents] = [[]] if self.log.local else await self.log.extents([stream.topic])
+        [progress] = await read_progress(self.engine, [view_id])
+        found = await answer(
+            self.engine, view.stat, query, stream.keep_us, now_us(), sketches=sketches
+        )
+        gaps_us = [progress.gap_before_us, stream.log_since_us if view_id in stream.late else None]
+        gaps = [found.complete_from, *[from_us(gap) for gap in gaps_us if gap is not None]]
+        return replace(
+            found,
+            complete_from=max(filter(None, gaps), default=None),
+            rebuilding=rebuilding,
+            lag=progress.lag(extents),
+            skipped=sum(position.skipped for position in progress.positions.values()),
+        )
+
+    async def loads(self, stream: Stream, head: str = "") -> list[Load]:
+        """The loads of files that begin with the same row, or all of them."""
+        part = prefixed(stream.id + b"loads", head.encode())
+        [columns] = await self.engine.rows.read(SPACE, [part])
+        return [msgspec.json.decode(value or b"", type=Load) for _, _, value in columns]
+
+    async def note_load(self, stream: Stream, load: Load) -> None:
+        column = checks.name(load.head + load.id, "A load's id")
+        cell = (stream.id + b"loads", column, int(load.done), msgspec.json.encode(load), 0)
+        await self.engine.rows.write(SPACE, [cell])
+
+    async def fold_some(self) -> None:
+        """One round of the background fold: a run for each view that is behind, or else a wait."""
+        streams = await self.catalog.all()
+        for stream in streams:
+            await self._publish(stream)
+        streams = [stream for stream in streams if not stream.dropped]
+        self.lags = {stream.name: self.lags.get(stream.name, 0) for stream in streams}
+        worked, failure = False, None
+        topics = [stream.topic for stream in streams]
+        for stream, extents in zip(streams, await self.log.extents(topics), strict=True):
+            if self._folded.get(stream.name) == (state := (stream.stamp, extents)):
+                continue
+            try:
+                progress = await read_progress(self.engine, list(stream.views))
+                self.lags[stream.name] = max((made.lag(extents) for made in progress), default=0)
+                if await self.folder.step(stream, [e for e in extents if e.mine], stream.views):
+                    worked = True
+                elif not await self._switch(stream) and not stream.rebuilding:
+                    self._folded[stream.name] = None if self.lags[stream.name] else state
+            except Exception as error:
+                failure = error  # One stream's trouble must not hold up the others.
+        if failure:
+            raise failure
+        if not worked:
+            await self.log.wait(POLL_S)
+
+    async def sweep(self) -> None:
+        await self._sweeper.sweep()
+
+    async def _switch(self, stream: Stream) -> bool:
+        """Lets the wanted views serve, once they have all reached their targets."""
+        if not stream.rebuilding:
+            return False
+        progress = await read_progress(self.engine, list(stream.wanted.ids()))
+        targets = stream.targets.items()
+        if any(made.at(source).offset < end for made in progress for source, end in targets):
+            return False
+        await self.catalog.put(switched := stream.switched())
+        await self._publish(switched)
+        return True
+
+    async def _publish(self, stream: Stream) -> bool:
+        """Tells feed readers of the stream's layers. Each process does, in case the first died."""
+        if self._published.get(stream.name) == stream.stamp:
+            return False
+        await self._feeds.show_layers(stream.name, stream.stamp, stream.layers())
+        self._published[stream.name] = stream.stamp
+        return True

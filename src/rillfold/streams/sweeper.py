@@ -1,0 +1,107 @@
+"""Freeing what has expired, and what no stream uses any more."""
+
+import time
+from collections.abc import Iterable
+
+import msgspec
+
+from rillfold.engines.contract import Cell, Engine, Slice
+from rillfold.engines.purge import purge_rows
+from rillfold.feeds.service import Feeds
+from rillfold.logs.contract import Log, Topic
+from rillfold.stats import expiry
+from rillfold.streams import copies
+from rillfold.streams.catalog import SPACE, Catalog, Stream
+from rillfold.streams.progress import read_progress
+from rillfold.streams.views import MetricView
+from rillfold.times import SECOND, now_us
+
+GRACE_US = 60 * SECOND
+"""How long an unused view is left alone, for those still reading, folding or redefining it."""
+LAYER_SWEEPS = 16
+"""Expiring a layer scans it, so that is done this many times in the length of its retention."""
+
+_ROW = b"holdings"
+
+
+class Holding(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A note, written before an id is used, that something may be stored under it."""
+
+    stream: str
+    topic: Topic | None = None
+    """Set for the stream's own id, rather than a view's."""
+    unused_since_us: int | None = None
+
+
+class Sweeper:
+    def __init__(self, engine: Engine, log: Log, feeds: Feeds, catalog: Catalog) -> None:
+        self._engine, self._log, self._feeds, self._catalog = engine, log, feeds, catalog
+        self._layer_floors: dict[bytes, int] = {}
+
+    async def register(self, stream: Stream) -> None:
+        await self._note(holdings(stream).items())
+
+    async def sweep(self) -> None:
+        """Safe to run at any time, and in several processes at once."""
+        [columns] = await self._engine.rows.read(SPACE, [Slice(_ROW)])
+        streams = [stream for stream in await self._catalog.all() if not stream.dropped]
+        for stream in streams:
+            await self._expire(stream)
+        in_use = {held for stream in streams for held in holdings(stream)}
+        for held, stamp, value in columns:
+            holding = msgspec.json.decode(value or b"", type=Holding)
+            since_us = holding.unused_since_us
+            if (held in in_use) != (since_us is None):
+                since_us = None if held in in_use else now_us()
+                await self._note(
+                    [(held, msgspec.structs.replace(holding, unused_since_us=since_us))]
+                )
+            elif since_us is not None and now_us() - since_us >= GRACE_US:
+                await self.free(held, holding)
+                forgotten = (_ROW, held, stamp + 1, None, int(time.time()) + 86_400)
+                await self._engine.rows.write(SPACE, [forgotten])
+
+    async def free(self, held: bytes, holding: Holding) -> None:
+        if holding.topic:
+            await self._log.drop(holding.topic)
+            await purge_rows(self._engine, copies.SPACE, held)
+        else:
+            await expiry.drop(self._engine, held)
+            await self._feeds.drop_layer(held)
+        await purge_rows(self._engine, SPACE, held)
+
+    async def _note(self, notes: Iterable[tuple[bytes, Holding]]) -> None:
+        stamp = now_us()
+        cells: list[Cell] = [(_ROW, held, stamp, msgspec.json.encode(h), 0) for held, h in notes]
+        await self._engine.rows.write(SPACE, cells)
+
+    async def _expire(self, stream: Stream) -> None:
+        keep_us = stream.keep_us
+        for view in stream.foldable(stream.views) if keep_us else ():
+            if isinstance(view, MetricView):
+                await expiry.expire(self._engine, view.stat, keep_us, now_us())
+            elif "feeds" in keep_us:
+                floor_us = now_us() - keep_us["feeds"]
+                last_us = self._layer_floors.get(view.id)
+                if last_us is None or floor_us - last_us >= keep_us["feeds"] // LAYER_SWEEPS:
+                    await self._feeds.expire_layer(view.id, floor_us)
+                    self._layer_floors[view.id] = floor_us
+        if "log" in keep_us:
+            await self._trim_log(stream.name)
+
+    async def _trim_log(self, name: str) -> None:
+        """Never past what every view has folded, by the very latest definition."""
+        stream = await self._catalog.latest(name)
+        if stream is None or stream.dropped or "log" not in stream.keep_us:
+            return
+        progress = await read_progress(self._engine, list(stream.views))
+        [extents] = await self._log.extents([stream.topic])
+        for extent in extents:
+            folded = min((made.at(extent.source).offset for made in progress), default=extent.end)
+            before_us = now_us() - stream.keep_us["log"]
+            await self._log.trim(stream.topic, extent.partition, folded, before_us)
+
+
+def holdings(stream: Stream) -> dict[bytes, Holding]:
+    views = dict.fromkeys(stream.views, Holding(stream.name))
+    return {stream.id: Holding(stream.name, stream.topic), **views}

@@ -1,0 +1,40 @@
+"""What the stream operations return."""
+
+from msgspec import Struct
+
+from rillfold.streams.definition import Definition
+
+
+class StreamInfo(Struct, frozen=True):
+    name: str
+    definition: Definition
+    rebuilding: bool
+    """Whether a new or changed view is still being folded from the log."""
+
+
+class Load(Struct, frozen=True):
+    """A file that was loaded, known by its content."""
+
+    id: str
+    """A hash of all its rows."""
+    head: str
+    """A hash of its first row, which every longer version of the file shares."""
+    path: str
+    rows: int
+    salt: str = ""
+    """Goes into every hash but `head`, for a file that was counted again on purpose."""
+    done: bool = False
+
+
+class Loaded(Struct, frozen=True):
+    """What loading one file did."""
+
+    path: str
+    rows: int
+    accepted: int
+    """Rows sent by this load. Those of a load that was cut short are sent again, but count once."""
+    repeated: int
+    """Rows that an earlier load had brought in."""
+    skipped: int
+    problems: list[str]
+    """Why rows were skipped: the first thousand of them."""

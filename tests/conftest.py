@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+import rillfold
+from tests.support.server import Server
+
+
+@pytest.fixture(autouse=True)
+def no_settings_from_outside(monkeypatch):
+    for name in os.environ:
+        if name.startswith("RILLFOLD_") and not name.startswith("RILLFOLD_TEST_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def db(tmp_path):
+    """A store in a folder, which folds only on demand."""
+    with rillfold.open(tmp_path / "store", background=False) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One server for the whole run. Tests keep to names of their own."""
+    with Server(tmp_path_factory.mktemp("server")) as running:
+        yield running
