@@ -21,8 +21,11 @@ import time
 from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from rillfold.drill.processes import LOOPBACK, Process, free_port, listening
 from rillfold.drill.redis import RedisFarm
@@ -96,9 +99,28 @@ def one_key(rng):
     return select("limit=10", some_keys(rng, 1))
 
 
-def cursor(rng):
-    bits = int.from_bytes(struct.pack(">d", EPOCH_S + SPAN_S * rng.uniform(0.3, 1)))
-    return f"start={bits}A{urlsafe_b64encode(b'post:0').decode()}"
+@cache
+def stored():
+    """Each key's (score, member). Scores are distinct, because Roshi shuffles ties."""
+    sizes = {f"user:{n}": MEMBERS for n in range(KEYS)}
+    sizes |= {f"busy:{n}": LONG_MEMBERS for n in range(LONG_KEYS)}
+    times_ms = iter(random.Random(1).sample(range(SPAN_S * 1000), sum(sizes.values())))
+    return {
+        key: sorted((EPOCH_S + at / 1000, f"post:{at}") for at in islice(times_ms, size))
+        for key, size in sizes.items()
+    }
+
+
+def cursor_page(query, count):
+    """A page that starts at one of the first key's own members."""
+
+    def request(rng):
+        keys = some_keys(rng, count)
+        score, member = rng.choice(stored()[keys[0]][10:])
+        bits = int.from_bytes(struct.pack(">d", score))
+        return select(f"{query}&start={bits}A{quote(urlsafe_b64encode(member.encode()))}", keys)
+
+    return request
 
 
 def long_keys(rng, count):
@@ -124,19 +146,9 @@ ROWS = [
     Row("select", "Newest 10 of one key", 64, 1.3, one_key),
     Row("select1", "Newest 10 of one key", 1, 1, one_key),
     Row("fan1", "Newest 50 over 100 keys", 1, 1, fan_in(100)),
+    Row("cursor", "Cursor page of one key", 64, 1, cursor_page("limit=10", 1)),
     Row(
-        "cursor",
-        "Cursor page of one key",
-        64,
-        1,
-        lambda rng: select(f"limit=10&{cursor(rng)}", some_keys(rng, 1)),
-    ),
-    Row(
-        "cursor100",
-        "Cursor page over 100 keys",
-        16,
-        1,
-        lambda rng: select(f"limit=50&coalesce=true&{cursor(rng)}", some_keys(rng, 100)),
+        "cursor100", "Cursor page over 100 keys", 16, 1, cursor_page("limit=50&coalesce=true", 100)
     ),
     Row(
         "many",
@@ -200,14 +212,10 @@ class Bench:
         return port
 
     def load(self):
-        """Scores are distinct: Roshi shuffles ties, so replies with them cannot be compared."""
-        rng = random.Random(1)
-        keys = [f"user:{n}" for n in range(KEYS) for _ in range(MEMBERS)]
-        keys += [f"busy:{n}" for n in range(LONG_KEYS) for _ in range(LONG_MEMBERS)]
-        times_ms = rng.sample(range(SPAN_S * 1000), len(keys))
         tuples = [
-            {"key": b64(key), "score": EPOCH_S + at / 1000, "member": b64(f"post:{at}")}
-            for key, at in zip(keys, times_ms, strict=True)
+            {"key": b64(key), "score": score, "member": b64(member)}
+            for key, members in stored().items()
+            for score, member in members
         ]
         for start in range(0, len(tuples), 20_000):
             call(self.ours, "POST", "/", json.dumps(tuples[start : start + 20_000]))

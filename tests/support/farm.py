@@ -88,3 +88,15 @@ async def eventually(condition, timeout_s=60):
             return result
         assert time.monotonic() < deadline, f"still not so after {timeout_s} s"
         await asyncio.sleep(0.02)
+
+
+async def write_to(farm, replicas, *, sets=(), rows=(), space="roshi", **options):
+    """Writes to only some replicas, as if the others had missed it."""
+    from rillfold.engines.farm import open_farm
+
+    engine = await open_farm(farm.url(*replicas), heal=False, write_quorum="100%", **options)
+    try:
+        await engine.sets.write(space, sets)
+        await engine.rows.write(space, rows)
+    finally:
+        await engine.close()

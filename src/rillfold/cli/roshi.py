@@ -1,9 +1,9 @@
 """`roshi-server` and `roshi-walker`: Roshi's two programs, with Roshi's flags."""
 
 import asyncio
+import gc
 import logging
 import os
-import re
 import signal
 import socket
 import sys
@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rillfold.cli.go_flags import Flag, GoCommand, boolean, duration, integer
-from rillfold.errors import Invalid, RillfoldError, Unavailable
+from rillfold.errors import Invalid, Unavailable
+from rillfold.server.listening import address_of, listen, parse_address
 
 if TYPE_CHECKING:
     from rillfold.engines.farm.engine import Farm
@@ -24,6 +25,7 @@ log = logging.getLogger("rillfold.roshi")
 
 ENDLESS_TIMEOUT_S = 60
 """Stands in for a timeout of 0, which to Roshi means none."""
+GC_ALLOCATIONS = 50_000
 WALK_GAP_S = 1
 """The least time from the start of one walk to the next, which matters on a tiny farm."""
 
@@ -90,7 +92,10 @@ def _serve(flags: dict[str, Any]) -> None:
                     repairs_per_s=flags["farm.repair.max.keys.per.second"],
                 )
             )
-            await _listen(stack, farm, _bind(flags["http.address"]), flags, metrics_only=False)
+            await _listen(stack, farm, listen(flags["http.address"]), flags, metrics_only=False)
+            # Requests make no cycles, so the collector need not keep looking for them.
+            gc.freeze()
+            gc.set_threshold(GC_ALLOCATIONS)
             await asyncio.Future()
 
     _run(serve)
@@ -109,7 +114,7 @@ def _walk(flags: dict[str, Any]) -> None:
             opening = _farm(flags, heal=False, walk_keys_per_s=per_s, walk_batch=batch)
             farm = await stack.enter_async_context(opening)
             try:
-                listening = _bind(flags["http.address"])
+                listening = listen(flags["http.address"])
             except Unavailable as error:  # As in Roshi, a second walker on a host still walks.
                 log.warning("%s Walking without metrics.", error)
             else:
@@ -142,10 +147,7 @@ def _run(program: Callable[[], Awaitable[None]]) -> bool:
     logging.basicConfig(
         stream=sys.stdout, level=logging.INFO, format="%(asctime)s %(message)s", force=True
     )
-    try:
-        return uvloop.run(until_signalled())
-    except RillfoldError as error:
-        raise click.ClickException(str(error)) from None
+    return uvloop.run(until_signalled())
 
 
 @asynccontextmanager
@@ -183,36 +185,18 @@ async def _listen(
     from rillfold.server.roshi import serving_roshi
 
     stack.enter_context(listening)
-    statsd = flags["statsd.address"] and _host_and_port("-statsd.address", flags["statsd.address"])
     serving = serving_roshi(
         farm,
         listening,
         metrics_only=metrics_only,
         namespace=flags["prometheus.namespace"],
         max_age_s=flags["prometheus.max.summary.age"],
-        statsd=statsd and (statsd[0] or "127.0.0.1", statsd[1]),
+        statsd=parse_address(flags["statsd.address"]) if flags["statsd.address"] else None,
         statsd_prefix=flags["statsd.bucket.prefix"],
         statsd_rate=flags["statsd.sample.rate"],
     )
     await stack.enter_async_context(serving)
-    log.info("listening on %s:%d", *listening.getsockname()[:2])
-
-
-def _host_and_port(flag: str, address: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:\[(.*)\]|([^:]*)):([0-9]{1,5})", address)
-    if not match or int(match[3]) >= 2**16:
-        raise Invalid(f"{flag} must be HOST:PORT or :PORT, not {address!r}.")
-    return match[1] or match[2] or "", int(match[3])
-
-
-def _bind(address: str) -> socket.socket:
-    host, port = _host_and_port("-http.address", address)
-    everywhere = not host and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if everywhere or ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, dualstack_ipv6=everywhere)
-    except OSError as error:
-        raise Unavailable(f"Cannot listen on {address}: {error.strerror}.") from None
+    log.info("listening on %s", address_of(listening))
 
 
 roshi_server = GoCommand("roshi-server", SERVER_FLAGS, _serve)

@@ -96,7 +96,7 @@ class Instance:
         reported = ""
         while True:
             await self._try_connecting()
-            if self.up:
+            if connected := self.up:
                 if reported:
                     log.info("Redis at %s is back.", self.address)
                 reported = ""
@@ -105,13 +105,9 @@ class Instance:
                 reported = str(self.link.failure)
                 log.warning("Skipping Redis at %s: %s.", self.address, reported)
             await asyncio.sleep(RECONNECT_GAP_S)
-            await self._rest()
-
-    async def _rest(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(PROBE_S):
-                await self._hurry.wait()
-        self._hurry.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0 if connected else PROBE_S):
+                    await self._hurry.wait()
 
     async def _try_connecting(self) -> None:
         self._attempt_began = monotonic()
@@ -129,6 +125,7 @@ class Instance:
         except (OSError, UnicodeError, Failure) as error:
             self.link.failure = Failure(str(error) or "the connection was lost")
         self._attempt_began = None
+        self._hurry.clear()
         self._attempt.set_result(None)
         self._attempt = asyncio.get_running_loop().create_future()
 
@@ -195,12 +192,12 @@ class Instance:
         """Probes until the link fails, and fails it when it falls silent."""
         link, timeout_s = self.link, self._settings.options.read_timeout_s
         probing = asyncio.create_task(self._keep_probing(link))
-        # Silence is counted in rests, so that a stall of this process is not blamed on Redis.
+        # Silence is counted in waits, so that a stall of this process is not blamed on Redis.
         silent_s = 0.0
         try:
             while link.failure is None:
                 answered, busy = link.answered, link.busy
-                await self._rest()
+                await asyncio.wait([link.ended], timeout=PROBE_S)
                 silent_s = silent_s + PROBE_S if busy and link.answered == answered else 0
                 if silent_s:
                     self.slow_until = monotonic() + SLOW_S

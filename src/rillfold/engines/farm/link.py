@@ -3,15 +3,17 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import hiredis
 
 from rillfold.limits import MIB
 
-QUEUE_COMMANDS = 20_000
 QUEUE_BYTES = 64 * MIB
-"""What may await an answer from one instance. Past either bound, commands skip it."""
+"""What may await an answer from one instance. Past it, commands skip the instance."""
+COMMAND_COST_BYTES = 2000
+"""What a waiting command counts for besides its length: about what its caller holds in memory."""
 
 Receiver: TypeAlias = Callable[[Any], None]
 """Called once, with the reply or a `Failure`."""
@@ -25,16 +27,24 @@ class Refusal(Failure):
     """Redis answered with an error."""
 
 
+class Pipeline(bytes):
+    """Several commands, answered together as [the last reply, [the earlier replies]]."""
+
+    earlier: int
+
+
 class Link(asyncio.Protocol):
-    """Every caller shares the connection, so a burst of commands costs one system call."""
+    """Every caller shares the connection, and Redis answers in the order asked."""
 
     def __init__(self) -> None:
         self.failure: Failure | None = None
         """Set once the link is of no more use."""
+        self.ended = asyncio.get_running_loop().create_future()
         self.answered = 0
         self._reader = hiredis.Reader(replyError=Refusal)
         self._waiting: deque[tuple[Receiver, int]] = deque()
         self._waiting_bytes = 0
+        self._unsent: list[bytes] | None = None
 
     @property
     def busy(self) -> bool:
@@ -46,12 +56,28 @@ class Link(asyncio.Protocol):
             return self.failure
         if self._transport.is_closing():
             return Failure("the connection was lost")
-        if len(self._waiting) >= QUEUE_COMMANDS or self._waiting_bytes >= QUEUE_BYTES:
+        if self._waiting_bytes >= QUEUE_BYTES:
             return Failure("too much is already waiting for it")
-        self._waiting.append((receiver, len(command)))
-        self._waiting_bytes += len(command)
-        self._transport.write(command)
+        if self._unsent is not None:
+            self._unsent.append(command)
+        elif self._waiting:  # Under load, the commands of one turn of the loop leave together.
+            self._unsent = [command]
+            asyncio.get_running_loop().call_soon(self._flush)
+        else:
+            self._transport.write(command)
+        if type(command) is Pipeline:
+            earlier: list[Any] = []
+            self._waiting += [(earlier.append, 0)] * command.earlier
+            receiver = partial(_assemble, receiver, earlier)
+        cost = len(command) + COMMAND_COST_BYTES
+        self._waiting.append((receiver, cost))
+        self._waiting_bytes += cost
         return None
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, None
+        if unsent and not self._transport.is_closing():
+            self._transport.write(b"".join(unsent))
 
     async def call(self, command: bytes) -> Any:
         """The reply to one command. Raises `Failure`."""
@@ -68,6 +94,7 @@ class Link(asyncio.Protocol):
         """Drops the connection, and tells everyone who is waiting."""
         if self.failure is None:
             self.failure = Failure(reason)
+            self.ended.set_result(None)
             self._transport.abort()
             while self._waiting:
                 self._waiting.popleft()[0](self.failure)
@@ -94,3 +121,12 @@ class Link(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.fail(f"the connection was lost ({exc})" if exc else "the connection was lost")
+
+
+def _assemble(receiver: Receiver, earlier: list[Any], last: Any) -> None:
+    if isinstance(last, Failure):
+        receiver(last)
+    elif Refusal in map(type, earlier):
+        receiver(next(reply for reply in earlier if type(reply) is Refusal))
+    else:
+        receiver([last, earlier])

@@ -47,8 +47,6 @@ class Replicas:
         self._routes: dict[int, Route] = {}
         self._turn = 0
         self._writes = 0
-        self._no_writes = asyncio.Event()
-        self._no_writes.set()
 
         everyone, hedge_s = len(self.shards), options.hedge_s
         self.quorum = Policy(votes, votes, votes, hedge_s)
@@ -98,13 +96,10 @@ class Replicas:
         """Runs each job at the write quorum, and returns the answers. Raises `Unavailable`."""
         quorum, timeout_s = self._write_quorum, self.options.write_timeout_s
         self._writes += 1
-        self._no_writes.clear()
         try:
             return complete(await _run(jobs, lambda job: start_write(*job[:2], quorum, timeout_s)))
         finally:
             self._writes -= 1
-            if not self._writes:
-                self._no_writes.set()
 
     async def read(
         self,
@@ -123,7 +118,8 @@ class Replicas:
         return await _run(jobs, start, gap_s)
 
     async def close(self) -> None:
-        await self._no_writes.wait()
+        while self._writes:  # noqa: ASYNC110 (an Event would cost every write something)
+            await asyncio.sleep(0.005)
         await asyncio.gather(*(instance.close() for instance in self.instances))
 
 
@@ -138,9 +134,9 @@ def jobs(
 ) -> Iterator[Job]:
     """Cuts each group into commands short enough not to hold up Redis's other clients."""
     for route, items in groups:
-        if not items:
-            continue
-        size = math.ceil(len(items) / math.ceil(len(items) / most_items))
+        size = len(items) or 1
+        if size > most_items:
+            size = math.ceil(size / math.ceil(size / most_items))
         for start in range(0, len(items), size):
             part = items[start : start + size]
             command = pack(part)

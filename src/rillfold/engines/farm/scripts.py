@@ -3,16 +3,25 @@
 A script that reads answers `{mark, result}`, so that every answer shows whether it may vote.
 """
 
+from collections.abc import Callable, Sequence
 from hashlib import sha1
 from importlib.resources import files
-from typing import Any
+from typing import Any, cast
 
-from hiredis import pack_command
+import hiredis
+
+from rillfold.engines.farm.link import Pipeline
 
 FORMAT = 1
 """The version of the layout in Redis. An instance that records a later one is refused."""
 
-_SHARED = f"local FORMAT, INSTANCE, call = {FORMAT}, 'rillfold:instance', redis.call\n"
+INSTANCE_KEY = "rillfold:instance"
+
+_SHARED = f"local FORMAT, INSTANCE, call = {FORMAT}, '{INSTANCE_KEY}', redis.call\n"
+
+# Bytes go as they are, and numbers as their `repr`, which is exact.
+_pack = cast(Callable[[tuple[Any, ...]], bytes], hiredis.pack_command)
+
 ALL: list["Script"] = []
 
 
@@ -28,13 +37,26 @@ class Script:
 
     def __call__(self, *arguments: Any) -> bytes:
         """The command that runs this script, ready to be sent to any number of instances."""
-        return command(*self._head, *arguments)
+        return _pack(self._head + arguments)
 
 
 def command(*words: Any) -> bytes:
-    """Bytes go as they are, and numbers as their `repr`, which is exact."""
-    packed: bytes = pack_command(words)
-    return packed
+    return _pack(words)
+
+
+_READ_MARK = command("HGET", INSTANCE_KEY, "mark")
+
+
+def set_ends(
+    prefix: bytes, suffix: bytes, limit: int, ascending: bool, keys: Sequence[bytes]
+) -> bytes:
+    """What `set_select` answers when it starts from an end, at half the cost to Redis."""
+    verb, last = b"ZRANGE" if ascending else b"ZREVRANGE", b"%d" % (limit - 1)
+    reads = [_pack((verb, prefix + key + suffix, b"0", last, b"WITHSCORES")) for key in keys]
+    # The mark is read last, so that a wipe in the middle cannot go unnoticed.
+    pipeline = Pipeline(b"".join(reads) + _READ_MARK)
+    pipeline.earlier = len(reads)
+    return pipeline
 
 
 set_write = Script("set_write")

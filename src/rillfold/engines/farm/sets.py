@@ -22,7 +22,7 @@ from rillfold.errors import Unavailable
 
 # Each of these keeps one script to a few milliseconds.
 COMMAND_ENTRIES = 500
-COMMAND_KEYS = 500
+COMMAND_KEYS = 1000
 SELECT_HITS = 5000
 MERGE_HITS = 50_000
 """Keys times limit in one fan-in. It reads that many only if nearly all scores are equal."""
@@ -68,14 +68,12 @@ class FarmSets(Sets):
         if window.limit <= 0 or not found:
             return Partial(found)
         blank = Page(window)
-        # Then an answer that the replicas agree on is the page itself.
+        # With no far bound and no second round, an answer that the replicas agree on is the page.
         plain = blank.far is None and blank.size == window.limit
         lost: dict[bytes, Unavailable] = {}
         pages: dict[bytes, Page] = {}
         disputed: set[Pair] = set()
-        most_keys = min(COMMAND_KEYS, SELECT_HITS // blank.size)
-        read = self._read(space, scripts.set_select, list(found), most_keys, blank, _selected)
-        for part, answers in _answered(await read, lost):
+        for part, answers in _answered(await self._read(space, list(found), blank, False), lost):
             if plain and len(answers) == 1:
                 found.update(zip(part, map(_key_hits, part, answers[0]), strict=True))
                 continue
@@ -109,8 +107,8 @@ class FarmSets(Sets):
 
     async def trim(self, space: str, keys: Sequence[bytes], below: float) -> None:
         head = *_names(space), below
-        groups = self._replicas.split(keys)
-        work = list(jobs(groups, COMMAND_KEYS, lambda part: scripts.set_trim(*head, *part)))
+        pack = partial(_pack, scripts.set_trim, head)
+        work = list(jobs(self._replicas.split(keys), COMMAND_ENTRIES, pack))
         while work:
             work = [job for job, unfinished in await self._replicas.write(work) if any(unfinished)]
 
@@ -125,11 +123,9 @@ class FarmSets(Sets):
         self, space: str, keys: list[bytes], page: Page, lost: dict[bytes, Unavailable]
     ) -> None:
         while keys and not page.done:
-            most_keys = min(COMMAND_KEYS, MERGE_HITS // page.size)
-            done = await self._read(space, scripts.set_merge, keys, most_keys, page, _merged)
+            done = await self._read(space, keys, page, True)
             disputed = page.sift(
-                [_merged(part, answer) for answer in answers]
-                for part, answers in _answered(done, lost)
+                list(map(_merged, answers)) for _, answers in _answered(done, lost)
             )
             page.settle(await self._settle(space, disputed, lost) if disputed else {})
             if lost:
@@ -137,26 +133,27 @@ class FarmSets(Sets):
                 page.forget(set(lost))
 
     async def _read(
-        self,
-        space: str,
-        script: scripts.Script,
-        keys: list[bytes],
-        most_keys: int,
-        page: Page,
-        decode: Callable[[Sequence[bytes], Any], list[Hit]],
+        self, space: str, keys: list[bytes], page: Page, merging: bool
     ) -> list[tuple[Job, Outcome]]:
-        """One round of a page, by the read strategy."""
+        """One round of a page, by the read strategy: of all keys together, or of each by itself."""
         began = monotonic()
         replicas = self._replicas
-        head = *affixes(space, LIVE), *_window_arguments(page)
-        work = jobs(replicas.split(keys), most_keys, lambda part: script(*head, *part))
+        prefix, suffix = affixes(space, LIVE)
+        pack: Callable[[Sequence[bytes]], bytes]
+        if merging or page.near or page.far:
+            script = scripts.set_merge if merging else scripts.set_select
+            pack = partial(_pack, script, (prefix, suffix, *_window_arguments(page)))
+        else:
+            pack = partial(scripts.set_ends, prefix, suffix, page.size, page.window.ascending)
+        most_keys = min(COMMAND_KEYS, (MERGE_HITS if merging else SELECT_HITS) // page.size)
+        work = jobs(replicas.split(keys), most_keys, pack)
         policy = replicas.select_policy(len(keys))
-        late = partial(self._repair_late, space, decode) if policy.linger else None
+        late = partial(self._repair_late, space, merging) if policy.linger else None
         done = await replicas.read(work, policy, late, replicas.options.select_gap_s)
         self._meter.timings_s["select.blocking"].append(monotonic() - began)
         for _, answers in done:
             for answer in () if isinstance(answers, Unavailable) else answers:
-                hits = len(answer) // 3 if decode is _merged else sum(map(len, answer)) // 2
+                hits = len(answer) // 3 if merging else sum(map(len, answer)) // 2
                 self._meter.counts["select.retrieved"] += hits
         return done
 
@@ -192,14 +189,11 @@ class FarmSets(Sets):
         self._meter.counts["select.repair_needed"] += len(disputed)
         self._repairs.request(self._mend, space, disputed)
 
-    def _repair_late(
-        self,
-        space: str,
-        decode: Callable[[Sequence[bytes], Any], list[Hit]],
-        job: Job,
-        answers: list[Any],
-    ) -> None:
-        versions = [set(decode(job[2], answer)) for answer in answers]
+    def _repair_late(self, space: str, merging: bool, job: Job, answers: list[Any]) -> None:
+        versions = [
+            set(_merged(answer) if merging else chain(*map(_key_hits, job[2], answer)))
+            for answer in answers
+        ]
         if disputed := set.union(*versions) - set.intersection(*versions):
             self._repair(space, {(key, member) for _, member, key in disputed})
 
@@ -222,6 +216,10 @@ def _names(space: str) -> tuple[bytes, bytes, bytes]:
     return *affixes(space, LIVE), affixes(space, DELETED)[1]
 
 
+def _pack(script: scripts.Script, head: tuple[Any, ...], keys: Sequence[bytes]) -> bytes:
+    return script(*head, *keys)
+
+
 def _window_arguments(page: Page) -> tuple[Any, ...]:
     """As lua/window.lua takes them."""
     ascending, near = page.window.ascending, page.near or ()
@@ -241,11 +239,7 @@ def _key_hits(key: bytes, flat: list[bytes]) -> list[Hit]:
     return list(zip(map(float, flat[1::2]), flat[::2], repeat(key)))
 
 
-def _selected(keys: Sequence[bytes], answer: list[list[bytes]]) -> list[Hit]:
-    return list(chain.from_iterable(map(_key_hits, keys, answer)))
-
-
-def _merged(keys: Sequence[bytes], flat: list[bytes]) -> list[Hit]:
+def _merged(flat: list[bytes]) -> list[Hit]:
     return list(zip(map(float, flat[::3]), flat[1::3], flat[2::3], strict=True))
 
 

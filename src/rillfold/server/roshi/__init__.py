@@ -1,6 +1,5 @@
 """Roshi's HTTP protocol, on any engine. See docs/roshi.md."""
 
-import hmac
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -8,6 +7,8 @@ from typing import Any
 
 from rillfold.engines.contract import Engine
 from rillfold.engines.farm.meter import Meter
+from rillfold.errors import Forbidden
+from rillfold.server.access import Access
 from rillfold.server.roshi.http import Headers, Listener
 from rillfold.server.roshi.metrics import Metrics
 from rillfold.server.roshi.service import Service
@@ -16,31 +17,30 @@ from rillfold.server.roshi.service import Service
 @asynccontextmanager
 async def serving_roshi(
     engine: Engine,
-    listening: socket.socket,
+    listener: socket.socket,
+    access: Access | None = None,
     *,
-    api_key: str | None = None,
     metrics_only: bool = False,
     **metrics_options: Any,
 ) -> AsyncIterator[None]:
-    """Serves on a bound socket for as long as the block lasts, and then shuts down gracefully."""
-    expected = api_key.encode() if api_key else None
+    """Serves on a bound socket for as long as the block lasts, and then shuts down gracefully.
 
-    def guard(headers: Headers) -> tuple[int, str] | None:
+    Without `access` it is open, as Roshi is, to every program that can connect.
+    """
+
+    def guard(method: bytes, headers: Headers) -> None:
         # A browser names the page's origin on every write, and cannot send a select at all.
         if b"origin" in headers:
-            return 403, "Web pages may not call Roshi's protocol."
-        if expected:
-            scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(key.strip(), expected):
-                return 401, "This server needs its API key, as Authorization: Bearer KEY."
-        return None
+            raise Forbidden("Web pages may not call Roshi's protocol.")
+        if access:
+            access.check(headers, writes=method != b"GET")
 
     with closing(Metrics(getattr(engine, "meter", None) or Meter(), **metrics_options)) as metrics:
         service = Service(None if metrics_only else engine.sets, metrics)
-        listener = Listener(service.handle, guard)
-        await listener.start(listening)
+        server = Listener(service.handle, guard)
+        await server.start(listener)
         try:
             yield
         finally:
-            await listener.close()
+            await server.close()
             await service.drain()

@@ -15,6 +15,7 @@ from typing import TypeAlias, cast
 import httptools
 
 from rillfold import limits
+from rillfold.errors import RillfoldError
 from rillfold.server.roshi.wire import failed
 
 HEAD_BYTES = 256 * limits.KIB
@@ -35,8 +36,8 @@ _STATUS_LINES = {int(s): f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in 
 Headers: TypeAlias = dict[bytes, bytes]
 Handler: TypeAlias = Callable[["Connection", bytes, bytes, bytes], None]
 """Takes (connection, method, target, body), and must see that `connection.respond` gets called."""
-Guard: TypeAlias = Callable[[Headers], tuple[int, str] | None]
-"""Takes the headers, named in lower case, and gives the status and reason of a refusal."""
+Guard: TypeAlias = Callable[[bytes, Headers], None]
+"""Takes the method and the headers, named in lower case. It refuses with a `RillfoldError`."""
 
 
 class _Refused(Exception):
@@ -160,6 +161,20 @@ class Connection(asyncio.Protocol):
             self._write(status, failed(status, reason), JSON, b"Connection: close\r\n")
             (transport.close if self._hung_up else transport.write_eof)()
 
+    def _feed(self, data: bytes) -> None:
+        while True:
+            try:
+                return self._parser.feed_data(data)
+            except httptools.HttpParserUpgrade as offer:
+                # Java's client offers HTTP/2 unasked. The parser stops short of the body at such
+                # an offer, so a new parser is given the same request without it.
+                if self._headers.pop(b"upgrade", None) is None:
+                    raise httptools.HttpParserError("this server is not a proxy") from None
+                line = b"%b %b HTTP/1.1" % (self._parser.get_method(), self._target)
+                lines = line, *map(b": ".join, self._headers.items()), b"", data[offer.args[0] :]
+                data, self._target, self._headers = b"\r\n".join(lines), b"", {}
+                self._parser = httptools.HttpRequestParser(self)
+
     def _release_body(self) -> None:
         self._listener.buffered_bytes -= self._body_bytes
         self._body_bytes = 0
@@ -180,13 +195,11 @@ class Connection(asyncio.Protocol):
         self._seconds_left = IDLE_S
         began_in_head = self._in_head and self._arriving
         try:
-            self._parser.feed_data(data)
+            self._feed(data)
             if began_in_head and self._in_head and not self._queue:
                 self._head_bytes += len(data)
                 if self._head_bytes > HEAD_BYTES:
                     self._refusal = _Refused(431, f"A request's head may have {HEAD_BYTES} bytes.")
-        except httptools.HttpParserUpgrade:
-            self._refusal = self._refusal or _Refused(400, "This server speaks only HTTP/1.1.")
         except httptools.HttpParserError as error:
             self._refusal = self._refusal or _Refused(400, f"Bad HTTP: {error}")
         if self._refusal:
@@ -221,8 +234,12 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         self._in_head = False
         headers = self._headers
-        if refusal := self._listener.guard(headers):
-            self._refuse(*refusal)
+        try:
+            self._listener.guard(self._parser.get_method(), headers)
+        except RillfoldError as error:
+            self._refuse(error.status, str(error))
+        if self._parser.should_upgrade():
+            return
         if int(headers.get(b"content-length", 0)) > limits.BODY_BYTES:
             self._refuse(413, f"A request's body may have {limits.BODY_BYTES} bytes.")
         if b"expect" in headers and not (self._busy or self._queue):
@@ -239,6 +256,8 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         parser = self._parser
+        if parser.should_upgrade():
+            return
         keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
         self._queue.append((parser.get_method(), self._target, b"".join(self._body), keep_alive))
         self._release_body()

@@ -7,13 +7,13 @@ another, so one that is held up by a sick shard holds up nobody else.
 import asyncio
 import logging
 import posixpath
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import lru_cache
 from time import monotonic
 from typing import Any, TypeAlias
 from urllib.parse import quote, unquote, urlsplit
 
-from rillfold.engines.contract import Entry, Sets, Window
+from rillfold.engines.contract import Entry, Sets
 from rillfold.engines.farm.layout import ROSHI_SPACE
 from rillfold.errors import Invalid, RillfoldError, Unavailable
 from rillfold.server.roshi import wire
@@ -41,14 +41,16 @@ class Service:
         self._metrics = metrics
         self._counts = metrics.meter.counts
         self._timings_s = metrics.meter.timings_s
-        self._forming: dict[Window | None, list[Any]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._forming: dict[Hashable, list[Any]] = {}
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._loop = asyncio.get_running_loop()
         self._complained_at = 0.0
 
     def handle(self, connection: Connection, method: bytes, target: bytes, body: bytes) -> None:
         began = monotonic()
         try:
-            path, query, redirect = _parse_target(target)
+            written_path, _, query = target.decode("latin-1").partition("?")
+            path, redirect = _parse_path(written_path)
             if redirect:
                 connection.respond(301, b"", TEXT, b"Location: %b\r\n" % redirect)
             elif method == b"GET" and path.startswith("/metrics"):
@@ -61,7 +63,7 @@ class Service:
                 self._counts["select.keys"] += len(keys)
                 request = connection, began, keys, select
                 if select.coalesce:
-                    self._spawn(self._run(self._sets, self._merge, [request]))
+                    self._join(self._sets, self._merge, object(), request)  # Always alone.
                 else:
                     self._join(self._sets, self._select, select.window, request)
             elif method in (b"POST", b"DELETE"):
@@ -69,7 +71,7 @@ class Service:
                 entries = wire.parse_entries(body, deleted)
                 self._counts["delete.call" if deleted else "insert.call"] += 1
                 self._counts["delete.record" if deleted else "insert.record"] += len(entries)
-                self._join(self._sets, self._write, None, (connection, began, entries, deleted))
+                self._join(self._sets, self._write, "write", (connection, began, entries, deleted))
             else:
                 connection.respond(404, b"404 page not found\n", TEXT)
         except Exception as error:
@@ -78,23 +80,22 @@ class Service:
     async def drain(self) -> None:
         """Waits for the requests whose clients have left."""
         if self._tasks:
-            await asyncio.wait(self._tasks)
+            await asyncio.wait(self._tasks.values())
 
-    def _join(self, sets: Sets, run: Run, window: Window | None, request: Read | Write) -> None:
-        if window in self._forming:
-            self._forming[window].append(request)
-            return
+    def _join(self, sets: Sets, run: Run, kind: Hashable, request: Read | Write) -> None:
+        """Adds a request to the batch of its kind, which leaves when this turn of the loop ends."""
+        if kind in self._forming:
+            self._forming[kind].append(request)
+        else:
+            self._forming[kind] = batch = [request]
+            self._tasks[id(batch)] = self._loop.create_task(self._depart(sets, run, kind))
 
-        async def depart() -> None:
-            await self._run(sets, run, self._forming.pop(window))
-
-        self._forming[window] = [request]
-        self._spawn(depart())
-
-    def _spawn(self, work: Any) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    async def _depart(self, sets: Sets, run: Run, kind: Hashable) -> None:
+        batch = self._forming.pop(kind)
+        try:
+            await self._run(sets, run, batch)
+        finally:
+            del self._tasks[id(batch)]
 
     async def _run(self, sets: Sets, run: Run, batch: list[Any]) -> None:
         try:
@@ -174,17 +175,13 @@ class Service:
 
 
 @lru_cache(256)
-def _parse_target(target: bytes) -> tuple[str, str, bytes]:
-    """(path, query, where to redirect to if the path is not in its shortest form)."""
-    text = target.decode("latin-1")
-    path, _, query = text.partition("?")
-    if not path.startswith("/"):
-        try:
-            path = urlsplit(text).path or "/"
-        except ValueError:
-            raise Invalid("The request's target is not a URL.") from None
-    path = unquote(path)
+def _parse_path(written: str) -> tuple[str, bytes]:
+    """The path, and where to redirect to if it is not in its shortest form."""
+    try:
+        path = unquote(written if written.startswith("/") else urlsplit(written).path or "/")
+    except ValueError:
+        raise Invalid("The request's target is not a URL.") from None
     clean = "/" + posixpath.normpath(f"/{path}").lstrip("/")
     if path.endswith("/") and clean != "/":
         clean += "/"
-    return path, query, quote(clean).encode() if clean != path else b""
+    return path, quote(clean).encode() if clean != path else b""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_plus
 
 import msgspec
 
@@ -28,6 +28,7 @@ _BOOLEANS = {
 }
 _URL_BASE64 = r"(?:[\w-]{4})*(?:[\w-]{2}==|[\w-]{3}=)?"
 _CURSOR = re.compile(rf"(\d{{1,20}})A({_URL_BASE64})(?:\.({_URL_BASE64}))?", re.ASCII)
+_COUNT = re.compile(r"\+?[0-9]{1,19}")
 _BAD_ESCAPE = re.compile(r"%(?![0-9a-fA-F]{2})")
 _STRAY_BYTES = dict.fromkeys(range(0xDC80, 0xDD00), "\ufffd")
 
@@ -107,8 +108,9 @@ def parse_select(query: str) -> Select:
     if _BAD_ESCAPE.search(query):
         raise Invalid("The query has a % that two hexadecimal digits do not follow.")
     # The first of a repeated parameter wins, and an empty one counts as absent.
-    first = dict(reversed(parse_qsl(query, keep_blank_values=True)))
-    given = {name: value for name, value in first.items() if value}
+    pairs = [pair.partition("=") for pair in reversed(query.split("&"))]
+    first = {unquote_plus(name): value for name, _, value in pairs}
+    given = {name: unquote_plus(value) for name, value in first.items() if value}
     if "offset" in given and ("start" in given or "stop" in given):
         raise Invalid("cannot specify both offset and start/stop")
     coalesce = _BOOLEANS.get(given.get("coalesce", "false"))
@@ -122,7 +124,7 @@ def parse_select(query: str) -> Select:
 def _count(given: Mapping[str, str], name: str, default: int) -> int:
     if name not in given:
         return default
-    if not re.fullmatch(r"\+?[0-9]{1,19}", given[name]) or int(given[name]) > COUNT_MAX:
+    if not _COUNT.fullmatch(given[name]) or int(given[name]) > COUNT_MAX:
         raise Invalid(f"{name} must be a whole number from 0 to {COUNT_MAX}, not {given[name]!r}.")
     return int(given[name])
 
