@@ -78,6 +78,7 @@ class CassandraRows(Rows):
         for cell in cells:
             rows.setdefault(cell[0], []).append(cell)
         batches: list[list[Change]] = []
+        least_room = BATCH_BYTES
         for key, row in rows.items():
             partition, room = scope + key, 0
             for _, name, stamp, value, expires in row:
@@ -89,6 +90,8 @@ class CassandraRows(Rows):
                     batches.append([])
                     room = BATCH_BYTES
                 room -= size
+                if room < least_room:
+                    least_room = room
                 if expires:
                     # A second to spare, so that Cassandra never drops a cell before its time.
                     ttl = max(expires - now, 0) + 1 if expires < TTL_ENDS else 0
@@ -97,7 +100,7 @@ class CassandraRows(Rows):
                     batches[-1].append((self._put_expiring, (stamp, ttl, entries, partition, name)))
                 else:
                     batches[-1].append((self._put, (stamp, stored, partition, name)))
-        await self._session.write(batches)
+        await self._session.write(batches, largest_bytes=BATCH_BYTES - least_room)
 
     async def get(self, space: str, cells: Sequence[tuple[bytes, bytes]]) -> list[Version | None]:
         scope = space_prefix(space)

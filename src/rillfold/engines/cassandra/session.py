@@ -11,6 +11,7 @@ import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -30,7 +31,8 @@ Change: TypeAlias = tuple[Prepared, Row]
 """A statement and its values."""
 
 IN_FLIGHT = 48
-"""Requests that one call has outstanding, so that a bulk call leaves room for others."""
+IN_FLIGHT_BYTES = 16 * MIB
+"""What one call has outstanding, so that a bulk call leaves room for others."""
 
 SPECULATE_AFTER_MS = 200
 """A repeatable request that has no answer by then also goes to a second node."""
@@ -227,12 +229,13 @@ class Session:
                 return
             size = next_page_size(size, rows)
 
-    async def write(self, mutations: Sequence[Sequence[Change]]) -> None:
+    async def write(self, mutations: Sequence[Sequence[Change]], largest_bytes: int = 0) -> None:
         """Applies lists of repeatable changes. Each list has one partition key, and is atomic."""
+        width = min(IN_FLIGHT, IN_FLIGHT_BYTES // (largest_bytes + 1) + 1)
         with self.writing():
-            await self.each(mutations, self._mutate)
+            await self.each(mutations, partial(self._mutate, heavy=width < IN_FLIGHT), width)
 
-    async def _mutate(self, changes: Sequence[Change]) -> None:
+    async def _mutate(self, changes: Sequence[Change], *, heavy: bool) -> None:
         if len(changes) == 1:
             query, values = changes[0]
             request, send = query.bind(values), self._session.execute
@@ -241,7 +244,8 @@ class Session:
             send = self._session.execute_batch
             for query, values in changes:
                 request.add_statement(query.bind(values))
-        request.set_is_idempotent(self._speculate)
+        # A heavy write is slow on any node, and a second copy would only slow it more.
+        request.set_is_idempotent(self._speculate and not heavy)
         await self._send(send, request)
 
     async def compare_and_set(self, query: Prepared, *values: Any) -> bool:
@@ -251,9 +255,12 @@ class Session:
         return bool(result.first().as_tuple()[0])
 
     async def each(
-        self, items: Sequence[Item], work: Callable[[Item], Awaitable[Result]]
+        self,
+        items: Sequence[Item],
+        work: Callable[[Item], Awaitable[Result]],
+        width: int = IN_FLIGHT,
     ) -> list[Result]:
-        """Works on the items, `IN_FLIGHT` at a time. The first failure ends it all."""
+        """Works on the items, `width` at a time. The first failure ends it all."""
         if len(items) <= 1:
             return [await work(item) for item in items]
         results: list[Any] = [None] * len(items)
@@ -263,7 +270,7 @@ class Session:
             for index, item in waiting:
                 results[index] = await work(item)
 
-        workers = [asyncio.ensure_future(worker()) for _ in range(min(IN_FLIGHT, len(items)))]
+        workers = [asyncio.ensure_future(worker()) for _ in range(min(width, len(items)))]
         try:
             await asyncio.gather(*workers)
         finally:
