@@ -17,7 +17,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     api_key: str | None = None
     read_key: str | None = None
     listen: str = "127.0.0.1:8302"
+    roshi_listen: str | None = None
     workers: int = 1
+    gossip: str | None = None
+    advertise: str | None = None
+    join: str | list[str] | None = None
+    cluster_secret: str | None = None
+    zone: str | None = None
+    downing: str = "keep-majority"
     plugin: str | None = None
     """A module for commands to import first, such as one that registers aggregates."""
 
