@@ -5,6 +5,7 @@ from functools import wraps
 from typing import ParamSpec, Self
 
 from rillfold.api.bridge import Blocking, Bridge, blocking, buffered
+from rillfold.api.cluster import AsyncCluster
 from rillfold.api.database import AsyncDatabase, open_async
 from rillfold.api.feeds import AsyncFeeds
 from rillfold.api.stats import AsyncStats
@@ -60,6 +61,16 @@ class Stats(Blocking[AsyncStats]):
     flush = blocking(AsyncStats.flush)
 
 
+class Cluster(Blocking[AsyncCluster]):
+    """The servers behind an `http://` store."""
+
+    part = "cluster"
+    view = blocking(AsyncCluster.view)
+    route = blocking(AsyncCluster.route)
+    leave = blocking(AsyncCluster.leave)
+    down = blocking(AsyncCluster.down)
+
+
 class Database:
     """Rillfold for blocking code. Threads may share it, and a forked process may go on using it."""
 
@@ -68,6 +79,7 @@ class Database:
         self.feeds = Feeds(bridge)
         self.streams = Streams(bridge)
         self.stats = Stats(bridge)
+        self.cluster = Cluster(bridge)
 
     def __enter__(self) -> Self:
         return self

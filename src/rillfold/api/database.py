@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rillfold.api.backend import Options, connect
 from rillfold.api.buffer import Buffer
+from rillfold.api.cluster import AsyncCluster
 from rillfold.api.feeds import AsyncFeeds
 from rillfold.api.settings import Settings
 from rillfold.api.stats import AsyncStats
@@ -23,6 +24,7 @@ class AsyncDatabase:
     feeds: AsyncFeeds
     streams: AsyncStreams
     stats: AsyncStats
+    cluster: AsyncCluster
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -38,6 +40,7 @@ class AsyncDatabase:
             self.feeds = AsyncFeeds(backend)
             self.streams = AsyncStreams(backend)
             self.stats = AsyncStats(backend, self.buffer)
+            self.cluster = AsyncCluster(backend)
             self._is_open = True
         return self
 

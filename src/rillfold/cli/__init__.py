@@ -18,6 +18,7 @@ COMMANDS = {
     "drop": ("streams", "Drop a stream and all that it made."),
     "stats": ("stats", "Query a metric."),
     "feed": ("feeds", "Show a page of a feed."),
+    "cluster": ("cluster", "Show a cluster's members, or make one leave."),
     "roshi-server": ("roshi", "Stand in for Roshi's server."),
     "roshi-walker": ("roshi", "Stand in for Roshi's walker."),
 }

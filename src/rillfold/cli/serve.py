@@ -16,6 +16,16 @@ from rillfold.server import running
 @click.option("--listen", metavar="HOST:PORT", help="[default: 127.0.0.1:8302]")
 @click.option("--roshi-listen", metavar="HOST:PORT", help="Also speak Roshi's protocol here.")
 @click.option("--workers", type=int, help="Processes to serve with.  [default: 1]")
+@click.option("--gossip", metavar="HOST:PORT", help="Be a cluster's member, at this address.")
+@click.option("--advertise", metavar="HOST:PORT", help="The gossip address, as others dial it.")
+@click.option("--join", metavar="HOST:PORT,...", help="Gossip addresses of some other members.")
+@click.option("--cluster-secret", metavar="SECRET", help="Shared by members. Needed off loopback.")
+@click.option("--zone", metavar="NAME", help="Where this server is.")
+@click.option(
+    "--downing",
+    type=click.Choice(["keep-majority", "manual"]),
+    help="Who gives up an unreachable member.  [default: keep-majority]",
+)
 def serve(**given: Any) -> None:
     """Run the HTTP server, until SIGINT or SIGTERM.
 

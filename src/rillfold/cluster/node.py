@@ -41,6 +41,8 @@ class Cluster:
     - `advertise`: the address that others dial, if it is not `listen`.
     - `singletons`: jobs by name. Each runs on the oldest member that offers it.
     - `zone`, `info`: labels that the other members can read.
+    - `stay_until_closed`: when told to leave, stop the singletons but wait for `close`, so that
+      the application can first finish what it is doing. See `leaving`.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class Cluster:
         info: Mapping[str, str] | None = None,
         downing: Downing | str = Downing.KEEP_MAJORITY,
         timing: Timing | None = None,
+        stay_until_closed: bool = False,
     ) -> None:
         self._seeds = [join] if isinstance(join, str) else list(join)
         if listen is None and (self._seeds or advertise):
@@ -66,6 +69,7 @@ class Cluster:
             raise Invalid(f"Downing is {' or '.join(Downing)}, not {downing!r}.")
         self._listen, self._advertise = listen, advertise
         self._downing = Downing(downing)
+        self._staying = stay_until_closed
         self._timing = timing or Timing()
         self._profile = _profile(zone, tuple(singletons or ()), dict(info or {}))
         self._epoch_s = time.time() - time.monotonic()
@@ -99,6 +103,7 @@ class Cluster:
         """Hand over the singletons, tell the others and stop. Without `leave`, just stop."""
         if self._closed:
             return
+        self._staying = False
         try:
             if leave and self._loop:
                 self._mark([self.id], Status.LEAVING)
@@ -148,6 +153,7 @@ class Cluster:
             leader=state.leader.address if state.leader else None,
             singletons={job: owner.address for job, owner in sorted(state.owners.items())},
             address=self.address,
+            running=sorted(self.running),
             converged=self._membership.converged,
             majority=state.majority_reachable,
         )
@@ -167,6 +173,11 @@ class Cluster:
             return self._membership.me.status is Status.UP and up >= members
 
         await self._until(enough)
+
+    async def leaving(self) -> None:
+        """Wait until this member has begun to leave."""
+        with contextlib.suppress(Unavailable):
+            await self._until(lambda: self._membership.me.status >= Status.LEAVING)
 
     async def left(self) -> None:
         """Wait until this member has left, whether it chose to or another told it to."""
@@ -269,7 +280,8 @@ class Cluster:
             return
         membership = self._membership
         self._singletons.assign(membership.jobs)
-        if membership.me.status is Status.LEAVING and not self._singletons.running:
+        busy = self._staying or self._singletons.running
+        if membership.me.status is Status.LEAVING and not busy:
             membership.mark(self.id, Status.EXITING, self._now_s())
         if membership.state is not self._known or membership.departed:
             if self._listen is not None:

@@ -104,7 +104,10 @@ class Topics:
 
     def drop(self, topic: str) -> None:
         del self._wanted[topic]
-        self._changes[topic] = False
+        if self._sources:
+            self._changes[topic] = False
+        else:
+            self._changes.pop(topic, None)
 
     def publish(self, topic: str, data: bytes) -> None:
         self.has_published = True

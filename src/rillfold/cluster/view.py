@@ -25,6 +25,8 @@ class View(msgspec.Struct, frozen=True):
     """The address that each job belongs to."""
     address: str
     """Of the member whose view this is."""
+    running: list[str]
+    """The jobs that run on it at this moment."""
     converged: bool
     """Whether every member that is up is known to share it."""
     majority: bool

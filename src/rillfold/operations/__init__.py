@@ -8,7 +8,7 @@ from typing import Any
 
 from rillfold.operations.declaration import DECLARED, Operation
 
-_MODULES = ["feeds", "streams", "stats"]
+_MODULES = ["feeds", "streams", "stats", "cluster"]
 
 
 def all_operations() -> list[Operation[Any, Any]]:

@@ -18,6 +18,7 @@ from rillfold.logs.contract import Log
 from rillfold.logs.sqlite import open_sqlite_log
 
 if TYPE_CHECKING:
+    from rillfold.cluster import Cluster
     from rillfold.streams.service import Streams
 
 MEMORY = ":memory:"
@@ -63,6 +64,15 @@ class Store:
         if self._on_first_stream:
             self._on_first_stream()
         return Streams(self.engine, self.log, self.feeds)
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        """A cluster of one, unless a server has put its own member here."""
+        from rillfold.cluster import Cluster
+
+        cluster = Cluster()
+        self._resources.push_async_callback(cluster.close)
+        return cluster
 
     def start_folding(self) -> None:
         """Keeps views up to date in the background, in every process that calls this."""

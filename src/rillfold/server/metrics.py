@@ -31,6 +31,12 @@ _LAG = Gauge(
     ["stream"],
     multiprocess_mode="livemostrecent",
 )
+_MEMBERS = Gauge(
+    "rillfold_cluster_members",
+    "Members of the cluster, as this server sees them.",
+    ["reachable"],
+    multiprocess_mode="livemostrecent",
+)
 _streams_seen: set[str] = set()
 
 
@@ -39,6 +45,9 @@ def render(store: Store) -> bytes:
     _streams_seen.update(lags)
     for stream in _streams_seen:
         _LAG.labels(stream).set(lags.get(stream, 0))
+    reachable = [member.reachable for member in store.cluster.members]
+    for label, value in (("true", True), ("false", False)):
+        _MEMBERS.labels(label).set(reachable.count(value))
     if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
         return generate_latest(REGISTRY)
     registry = CollectorRegistry()

@@ -14,6 +14,7 @@ from rillfold.api.settings import Settings
 from rillfold.errors import Invalid
 from rillfold.operations.store import MEMORY, Store
 from rillfold.server.access import Access, is_loopback
+from rillfold.server.clustering import Seat, membership, seats
 from rillfold.server.listening import address_of, listen, parse_address
 from rillfold.server.roshi import serving_roshi
 from rillfold.server.workers import Worker, run_workers
@@ -40,10 +41,13 @@ def serve(settings: Settings, ready: Ready) -> None:
     with (
         listen(settings.listen) as listener,
         listen(settings.roshi_listen) if settings.roshi_listen else nullcontext() as roshi,
+        seats(settings) as places,
     ):
         run_workers(
             settings.workers,
-            lambda worker: uvloop.run(_serve(settings, access, listener, roshi, worker, ready)),
+            lambda worker: uvloop.run(
+                _serve(settings, access, listener, roshi, worker, places[worker.number], ready)
+            ),
         )
 
 
@@ -53,6 +57,7 @@ async def _serve(
     listener: socket.socket,
     roshi: socket.socket | None,
     worker: Worker,
+    seat: Seat,
     ready: Ready,
 ) -> None:
     # Prometheus's client looks for its shared folder when it is first imported.
@@ -63,8 +68,9 @@ async def _serve(
         store = await Store.open(settings.store, settings.log)
         running.push_async_callback(store.close)
         store.start_folding()
-        for job in store.jobs if worker.first else ():
-            store.start(job)
+        await running.enter_async_context(
+            membership(store, settings, seat, listener, worker.stop_server)
+        )
         await running.enter_async_context(_http(Application(store, access), listener))
         if roshi:
             await running.enter_async_context(serving_roshi(store.engine, roshi, access))

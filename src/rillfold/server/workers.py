@@ -20,18 +20,32 @@ STARTING_S = 5.0
 
 
 class Worker(NamedTuple):
-    first: bool
-    """The first worker runs what a server needs only once."""
+    number: int
     parent: int | None
     """A file descriptor that becomes readable if the supervising process dies."""
+
+    @property
+    def first(self) -> bool:
+        """The first worker runs what a server needs only once."""
+        return self.number == 0
+
+    def stop_server(self) -> None:
+        """Stops every worker, as SIGTERM to the server would."""
+        parent = multiprocessing.parent_process() if self.parent is not None else None
+        supervisor = parent.pid if parent and parent.is_alive() else None
+        os.kill(supervisor or os.getpid(), signal.SIGTERM)
+
+
+def check_count(count: int) -> None:
+    if not 1 <= count <= WORKERS_MAX:
+        raise Invalid(f"The number of workers must be from 1 to {WORKERS_MAX}, not {count}.")
 
 
 def run_workers(count: int, work: Callable[[Worker], object]) -> None:
     """Runs `work` here, or in that many children, replacing any that dies."""
-    if not 1 <= count <= WORKERS_MAX:
-        raise Invalid(f"The number of workers must be from 1 to {WORKERS_MAX}, not {count}.")
+    check_count(count)
     if count == 1:
-        work(Worker(True, None))
+        work(Worker(0, None))
         return
     with tempfile.TemporaryDirectory(prefix="rillfold-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
@@ -77,6 +91,6 @@ class _Supervisor:
     def _in_child(self, index: int) -> None:
         os.close(self._held_end)
         try:
-            self._work(Worker(index == 0, self._lifeline))
+            self._work(Worker(index, self._lifeline))
         except RillfoldError as error:
             sys.exit(f"Error: {error}")
