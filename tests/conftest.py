@@ -25,3 +25,10 @@ def server(tmp_path_factory):
     """One server for the whole run. Tests keep to names of their own."""
     with Server(tmp_path_factory.mktemp("server")) as running:
         yield running
+
+
+@pytest.fixture
+async def adb(tmp_path):
+    """The same for async tests, which can reach inside through `adb.backend.store`."""
+    async with rillfold.open_async(tmp_path / "store", background=False) as opened:
+        yield opened

@@ -1,6 +1,5 @@
 """Loading a file: it is read and checked here, wherever the store is."""
 
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -44,8 +43,8 @@ async def load_file(
         load = await in_thread(
             lambda: survey.read(
                 earlier,
-                os.urandom(8).hex() if again else "",
                 lambda done, size: progress(CHECKING_SHARE * done / max(size, 1)),
+                again=again,
                 allow_missing=allow_missing,
             )
         )

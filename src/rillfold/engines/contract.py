@@ -92,6 +92,24 @@ class Scanned(NamedTuple, Generic[Item]):
     cursor: bytes | None
 
 
+class Spaces(NamedTuple):
+    """The names of the spaces in use, under each primitive."""
+
+    sets: set[str]
+    rows: set[str]
+    guarded: set[str]
+
+
+class Capacity(NamedTuple):
+    """What an engine cannot hold, for refusing it before a write. None is no limit."""
+
+    value_bytes: int | None = None
+    guarded_row_bytes: int | None = None
+    """Of a row's columns, as a MessagePack map."""
+    set_members: Mapping[str, int] = {}
+    """For each space whose sets are capped, the live members that one keeps, and the deletes."""
+
+
 class Sets(ABC):
     """key -> member -> (score, deleted). The higher score wins, and a delete wins a tie."""
 
@@ -202,6 +220,11 @@ class Engine(ABC):
     rows: Rows
     region: str = ""
     """Where quorums stay within one region, its name. Other regions' writes arrive later."""
+    capacity: Capacity = Capacity()
+
+    @abstractmethod
+    async def spaces(self) -> Spaces:
+        """Every space that held anything when the call began. May walk the whole store."""
 
     @property
     @abstractmethod

@@ -7,7 +7,16 @@ from rillfold.errors import Invalid
 from rillfold.stats.calendar import GRAINS, Span
 from rillfold.stats.layout import Stat
 from rillfold.stats.types import Grain, Query
-from rillfold.times import duration_us, spell, to_us
+from rillfold.times import HOUR, duration_us, spell, to_us
+
+_PARTS: Mapping[Grain | None, Sequence[Grain]] = {
+    None: GRAINS,
+    "minute": ["minute"],
+    "hour": ["minute", "hour"],
+    "day": ["minute", "hour", "day"],
+    "week": ["minute", "hour", "day", "week"],
+    "month": ["minute", "hour", "day", "month"],
+}
 
 
 class Plan(NamedTuple):
@@ -24,7 +33,7 @@ def plan(stat: Stat, query: Query, floors: Mapping[Grain, int], now_us: int) -> 
     stop = None if query.stop is None else to_us(query.stop, "to", calendar.zone)
     if start is None and stop is None and query.last is None and query.every is None:
         return Plan(None, None, None)
-    grains = _usable(stat, query.every)
+    grains = _usable(stat, query.every, [t for t in (start, stop) if t is not None] or [now_us])
 
     if query.last is not None:
         if start is not None:
@@ -45,16 +54,14 @@ def plan(stat: Stat, query: Query, floors: Mapping[Grain, int], now_us: int) -> 
     return Plan(start, stop, spans, expired_before)
 
 
-def _usable(stat: Stat, every: Grain | None) -> Sequence[Grain]:
-    """The stored grains that add up to `every`."""
+def _usable(stat: Stat, every: Grain | None, near_us: Sequence[int]) -> Sequence[Grain]:
+    """The stored grains that add up to `every`, around these times."""
     if every is not None and every not in GRAINS:
         raise Invalid(f"`every` is one of {', '.join(GRAINS)}, not {every!r:.60}.")
-    grains = [
-        grain
-        for grain in stat.grains
-        if every is None
-        or (GRAINS.index(grain) <= GRAINS.index(every) and (grain, every) != ("week", "month"))
-    ]
+    grains = [grain for grain in stat.grains if grain in _PARTS[every]]
+    edges = (stat.calendar.floor, stat.calendar.after)
+    if every and any(edge(every, t) % HOUR for t in near_us for edge in edges):
+        grains = [grain for grain in grains if grain != "hour"]
     if not grains:
         kept = ", ".join([*stat.grains, "all time"])
         raise Invalid(

@@ -8,6 +8,7 @@ The whole file is checked before anything is sent. Meanwhile its chunks wait, pa
 in a temporary file: memory stays flat, and no row is parsed twice.
 """
 
+import os
 import pickle
 import tempfile
 from collections import deque
@@ -29,6 +30,7 @@ from rillfold.streams.files.reader import split_rows
 from rillfold.streams.intake import Checked, Parcel
 from rillfold.streams.types import Load
 from rillfold.streams.unseen import UnseenFields
+from rillfold.times import from_us, now_us
 
 PROBLEMS_LISTED = 1000
 PACKING_AHEAD = 4
@@ -70,12 +72,17 @@ class Survey:
     def read(
         self,
         earlier: Sequence[Load],
-        salt: str,
         report: Callable[[int, int], object],
         *,
+        again: bool,
         allow_missing: bool,
     ) -> Load:
         """Checks every row. `earlier` are the loads with the same head."""
+        place = str(self._path.resolve())
+        last = max((e for e in earlier if e.path == place), key=lambda e: e.time, default=None)
+        salt = last.salt if last else ""
+        if again and not (last and salt and not last.done):
+            salt, last = os.urandom(8).hex(), None
         try:
             self._spool = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             cutter = _Cutter([load for load in earlier if load.salt == salt], salt)
@@ -95,15 +102,15 @@ class Survey:
             raise Unavailable(f"A temporary copy of {self._path} failed: {error}.") from error
         if cutter.rows and not allow_missing and (problem := self._unseen.problem()):
             raise Invalid(f"{self._path} was not loaded, because {problem}")
-        place = str(self._path.resolve())
-        if any(load.path == place for load in earlier) and not cutter.matched and not salt:
+        known = {load.id for load in cutter.matched}
+        if last and last.id not in known and cutter.hash not in known:
             raise Conflict(
                 f"{self._path} was loaded before, and its rows have since been changed or removed,"
                 " so those that remain would count twice. Load the new rows from a file of their"
                 " own, or pass --again (again=True) to count every row anew."
             )
         self.repeated = max((load.rows for load in cutter.matched if load.done), default=0)
-        return Load(cutter.hash, self._head, place, cutter.rows, salt)
+        return Load(cutter.hash, self._head, place, cutter.rows, from_us(now_us()), salt)
 
     def chunks(self, load: Load) -> Iterator[Chunk]:
         """Those that no finished load has sent."""

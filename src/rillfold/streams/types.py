@@ -1,5 +1,7 @@
 """What the stream operations return."""
 
+from datetime import datetime
+
 from msgspec import Struct
 
 from rillfold.streams.definition import Definition
@@ -21,6 +23,7 @@ class Load(Struct, frozen=True):
     """A hash of its first row, which every longer version of the file shares."""
     path: str
     rows: int
+    time: datetime
     salt: str = ""
     """Goes into every hash but `head`, for a file that was counted again on purpose."""
     done: bool = False

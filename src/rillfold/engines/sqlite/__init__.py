@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from rillfold.engines.contract import Engine, GuardedRows
-from rillfold.engines.sqlite import guarded, rows, sets
+from rillfold.engines.contract import Engine, GuardedRows, Spaces
+from rillfold.engines.sqlite import guarded, paging, rows, sets
 from rillfold.sqlite import Database
 
 FORMAT_VERSION = 1
@@ -18,6 +18,10 @@ class SqliteEngine(Engine):
     @property
     def guarded(self) -> GuardedRows:
         return guarded.SqliteGuardedRows(self._database)
+
+    async def spaces(self) -> Spaces:
+        tables = ("sets", "cells", "guards")
+        return Spaces(*[await paging.spaces(self._database, table) for table in tables])
 
     async def close(self) -> None:
         await self._database.close()

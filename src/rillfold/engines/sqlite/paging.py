@@ -40,6 +40,17 @@ async def scan(
     return await database.read(page, large=True)
 
 
+async def spaces(database: Database, table: str) -> set[str]:
+    def hop(connection: sqlite3.Connection) -> set[str]:
+        found, space = set(), ""
+        sql = f"SELECT min(space) FROM {table} WHERE space > ?"
+        while space := connection.execute(sql, (space,)).fetchall()[0][0]:
+            found.add(space)
+        return found
+
+    return await database.read(hop)
+
+
 async def delete(
     database: Database,
     table: str,
