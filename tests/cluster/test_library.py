@@ -133,6 +133,7 @@ async def test_a_member_told_to_leave_goes_and_a_downed_one_comes_back():
         first.leave(second.address)
         await asyncio.wait_for(second.left(), 30)
         old_id = third.id
+        watches = [asyncio.create_task(third.terminated(each)) for each in (old_id, first.id)]
         first.down(third.address)
         await until(
             lambda: (
@@ -141,6 +142,10 @@ async def test_a_member_told_to_leave_goes_and_a_downed_one_comes_back():
                 == {(first.id, "up"), (third.id, "up")}
             )
         )
+        await asyncio.wait_for(watches[0], 30)
+        assert watches[1].cancel()
+        with pytest.raises(Invalid, match="id"):
+            await first.terminated(third.address)
 
 
 async def test_every_acknowledged_subscription_receives_under_churn():

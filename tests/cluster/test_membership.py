@@ -213,6 +213,25 @@ def test_sides_that_downed_each_other_end_as_one_cluster():
     assert len(simulation.running()) == 1
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_members_that_all_leave_at_once_do_not_wait_for_each_other(seed):
+    simulation, addresses = simulated(4, seed)
+    for address in addresses:
+        simulation.mark(address, address, Status.LEAVING)
+        simulation.run(simulation.random.random() * 0.004)
+    simulation.run_until(lambda: not simulation.processes, 2)
+
+
+def test_a_crash_loop_leaves_a_bounded_number_of_tombstones(monkeypatch):
+    monkeypatch.setattr("rillfold.cluster.membership.TOMBSTONES", 3)
+    simulation, addresses = simulated(3)
+    for _ in range(10):
+        simulation.start(addresses[2], addresses)
+        simulation.run(2)
+    assert simulation.agreed()
+    assert len(states(simulation)[0].tombstones) == 3
+
+
 def test_the_state_does_not_grow_with_restarts():
     simulation, addresses = simulated(3, timing=Timing(tombstone_s=5))
     for restart in range(12):
@@ -235,8 +254,9 @@ def test_a_rollout_with_overlapping_accusations_downs_only_what_was_replaced(see
         simulation.kill(address, silently=True)
         simulation.network.split(others[:1], others[1:2])
         simulation.stall(others[2], 6)
-        simulation.run(8)
-        assert len({subject for s in states(simulation) for subject in s.doubts}) >= 1
+        simulation.run(5)
+        assert len({subject for s in states(simulation) for subject in s.doubts}) >= 2
+        simulation.run(3)
         simulation.start(address, others)
         simulation.network.cuts.clear()
         simulation.run_until(simulation.agreed, 10)

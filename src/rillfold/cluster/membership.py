@@ -26,6 +26,9 @@ FANOUT = 3
 CONTACTS = 5
 """Former peers that an expelled member calls on, besides its seeds."""
 
+TOMBSTONES = 2000
+"""Past this many, the oldest are pruned early, so that a crash loop cannot swell the gossip."""
+
 
 class Membership:
     def __init__(
@@ -65,6 +68,7 @@ class Membership:
         self._resolver = KeepMajority(self.id, self._timing)
         self._began_s = self._next_round_s = self._awake.read(now_s)
         self._joiners_since_s: float | None = None
+        self._excused: set[str] = set()
         self._has_news = False
         self._may_spread = True
 
@@ -147,6 +151,10 @@ class Membership:
         """A connection to `address` was refused."""
         if not self.departed:
             self._monitor.refused(self.state, address)
+            if self.me.status is Status.EXITING:
+                # When all stop at once, some are gone before they can say that they have heard.
+                self._excused.add(address)
+                self._check_exit()
 
     def _on_digest(self, digest: Digest) -> None:
         peer, clock = address_of(digest.sender), self.state.clock
@@ -212,8 +220,9 @@ class Membership:
         self._check_exit()
 
     def _check_exit(self) -> None:
-        if self.me.status is Status.EXITING and not self.state.trusted & ~self.seen:
-            self.departed = True
+        if self.me.status is Status.EXITING:
+            excused = self.state.mask(lambda member: member.address in self._excused)
+            self.departed = self.departed or not self.state.trusted & ~self.seen & ~excused
 
     def _report(self, now_s: float) -> None:
         """Put this member's verdicts into the state, if they have changed."""
@@ -247,7 +256,11 @@ class Membership:
             state = self._promoted(state, joiners, now_s)
         if len(state.active) < len(state.members):
             state = state.without(self.id, sorted(state.by_id.keys() - state.active), now_s)
-        return state.forgetting(self.id, now_s - timing.tombstone_s)
+        before_s = now_s - timing.tombstone_s
+        if len(state.tombstones) > TOMBSTONES:
+            times_s = sorted(tombstone.removed_s for tombstone in state.tombstones.values())
+            before_s = max(before_s, min(now_s, times_s[-TOMBSTONES]))
+        return state.forgetting(self.id, before_s)
 
     def _promoted(self, state: State, joiners: list[Member], now_s: float) -> State:
         up_ms = max(int(now_s * 1000), 1 + max(member.up_ms for member in state.members))

@@ -16,7 +16,7 @@ from rillfold.cluster.messages import Data, decode, encode
 from rillfold.cluster.pubsub import PubSub
 from rillfold.cluster.router import HashRing
 from rillfold.cluster.singletons import Job, Singletons
-from rillfold.cluster.state import Member, State, Status
+from rillfold.cluster.state import ID, Member, State, Status
 from rillfold.cluster.timing import Timing
 from rillfold.cluster.topics import Topics
 from rillfold.cluster.transport import Transport, parse_address
@@ -84,6 +84,7 @@ class Cluster:
         self._ring_of: State | None = None
         self._become(ALONE)
         self._known = self._membership.state
+        self._known_id: str | None = None
         self._topics = Topics(self.id, self._known, self._now_s(), self._random, self._timing)
         self.pubsub = PubSub(self._topics, self._now_s, self._joined, self._settle_soon)
 
@@ -185,8 +186,16 @@ class Cluster:
             await self._until(lambda: self._membership.departed)
 
     async def terminated(self, member_id: str) -> None:
-        """Death watch: wait until that life has left or been downed. It never returns after."""
-        await self._until(lambda: member_id not in self._membership.state.active)
+        """Death watch: wait until the member with that id has left or been downed, for good."""
+
+        def ended() -> bool:
+            state = self._membership.state
+            known = member_id in state.by_id
+            return member_id not in state.active if known else state.has_removed(member_id)
+
+        if not ID.fullmatch(member_id):
+            raise Invalid(f"{member_id!r} is not a member's id. Take one from `members`.")
+        await self._until(ended)
 
     def route(self, key: str) -> MemberView:
         """The member that `key` belongs to. Members that are in doubt or leaving are passed over.
@@ -286,7 +295,9 @@ class Cluster:
         if membership.state is not self._known or membership.departed:
             if self._listen is not None:
                 _log_changes(self._known, membership.state)
-            self._known = membership.state
+            if self._known_id not in (None, self.id):
+                logger.warning("This member was downed, and is joining again.")
+            self._known, self._known_id = membership.state, self.id
             self._topics.update(self.id, membership.state, self._now_s())
             self._changed.set()
             self._changed = asyncio.Event()

@@ -4,6 +4,7 @@ A `State` never changes, and two of them merge to the same result in any order. 
 the same vector clock have the same members, so a set of members can travel as a bit mask.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
@@ -37,6 +38,10 @@ class Verdict(IntEnum):
     """Silent for too long: it counts as being on the other side."""
     GONE = 3
     """Its port refuses two members: the process has probably ended."""
+
+
+ID = re.compile(r"[^#]+#[0-9a-f]+\.[0-9a-f]+")
+"""An address, the second of birth and a random number."""
 
 
 def new_id(address: str, now_s: float, random: Random) -> str:
