@@ -23,6 +23,7 @@ from rillfold.errors import (
 if TYPE_CHECKING:
     from rillfold.api.blocking import Database, open
     from rillfold.api.database import AsyncDatabase, open_async
+    from rillfold.backup.types import Backup
     from rillfold.feeds.types import Follow, FollowPage, Item, Page
     from rillfold.stats.types import Answer, Row
     from rillfold.streams.types import Loaded, StreamInfo
@@ -32,6 +33,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Answer",
     "AsyncDatabase",
+    "Backup",
     "Conflict",
     "Database",
     "Follow",
@@ -54,7 +56,14 @@ __all__ = [
     "open_async",
 ]
 
-_HOMES = ["api.database", "api.blocking", "feeds.types", "stats.types", "streams.types"]
+_HOMES = [
+    "api.database",
+    "api.blocking",
+    "backup.types",
+    "feeds.types",
+    "stats.types",
+    "streams.types",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -71,8 +71,11 @@ class Cluster(Blocking[AsyncCluster]):
     down = blocking(AsyncCluster.down)
 
 
-class Database:
+class Database(Blocking[AsyncDatabase]):
     """Rillfold for blocking code. Threads may share it, and a forked process may go on using it."""
+
+    backup = blocking(AsyncDatabase.backup)
+    restore = blocking(AsyncDatabase.restore)
 
     def __init__(self, database: AsyncDatabase) -> None:
         self._bridge = bridge = Bridge(database)

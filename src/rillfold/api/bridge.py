@@ -92,7 +92,8 @@ class Bridge:
 class Blocking(Generic[Part]):
     """The blocking twin of one part of the async API, such as `feeds`."""
 
-    part: ClassVar[str]
+    part: ClassVar[str] = ""
+    """Its name in the database. The database itself has none."""
 
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
@@ -106,7 +107,8 @@ def blocking(
     @wraps(method)
     def call(self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         bridge = self._bridge
-        return bridge.run(method(getattr(bridge.database, self.part), *args, **kwargs))
+        part: Any = getattr(bridge.database, self.part) if self.part else bridge.database
+        return bridge.run(method(part, *args, **kwargs))
 
     return call
 

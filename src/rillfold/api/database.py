@@ -14,6 +14,7 @@ from rillfold.api.feeds import AsyncFeeds
 from rillfold.api.settings import Settings
 from rillfold.api.stats import AsyncStats
 from rillfold.api.streams import AsyncStreams
+from rillfold.backup.types import Backup, Progress
 from rillfold.errors import Invalid
 from rillfold.operations.store import MEMORY, scheme_of
 
@@ -47,6 +48,32 @@ class AsyncDatabase:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    async def backup(
+        self, path: str | os.PathLike[str], *, progress: Progress | None = None
+    ) -> Backup:
+        """Writes all data to a file that any engine restores. The store can go on taking writes.
+
+        The file appears whole or not at all. `progress` is called with the share that is done and
+        the number of items so far.
+        """
+        from rillfold.operations.backup import back_up
+
+        await self.buffer.flush()
+        backend = self.backend
+        return await back_up(backend.store, Path(path), progress or _ignore, backend.retrying)
+
+    async def restore(
+        self, path: str | os.PathLike[str], *, progress: Progress | None = None
+    ) -> Backup:
+        """Brings in a backup's data, unless the file is damaged or this store cannot hold it.
+
+        A restore that was cut short can be run again. `progress` is as for `backup`.
+        """
+        from rillfold.operations.backup import restore
+
+        backend = self.backend
+        return await restore(backend.store, Path(path), progress or _ignore, backend.retrying)
+
     async def close(self) -> None:
         """Flushes buffered stats, and lets go of the store."""
         if self._is_open:
@@ -55,6 +82,10 @@ class AsyncDatabase:
                 await self.buffer.close()
             finally:
                 await self.backend.close()
+
+
+def _ignore(share: float, items: int) -> None:
+    pass
 
 
 def open_async(

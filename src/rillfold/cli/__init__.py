@@ -19,6 +19,8 @@ COMMANDS = {
     "stats": ("stats", "Query a metric."),
     "feed": ("feeds", "Show a page of a feed."),
     "cluster": ("cluster", "Show a cluster's members, or make one leave."),
+    "backup": ("backup", "Write all data to a file that any engine restores."),
+    "restore": ("backup", "Bring in the data of a backup."),
     "roshi-server": ("roshi", "Stand in for Roshi's server."),
     "roshi-walker": ("roshi", "Stand in for Roshi's walker."),
 }

@@ -45,7 +45,7 @@ def settings(**given: Any) -> Settings:
     return gathered
 
 
-def connect(*, create: bool = False, **given: Any) -> blocking.Database:
+def connect(*, create: bool = False, retry_s: float = RETRY_S, **given: Any) -> blocking.Database:
     """Unless told to create it, a mistyped folder is an error rather than an empty store."""
     chosen = settings(**given)
     is_folder = chosen.store != MEMORY and not scheme_of(chosen.store)
@@ -55,7 +55,7 @@ def connect(*, create: bool = False, **given: Any) -> blocking.Database:
         chosen.store,
         log=chosen.log,
         api_key=chosen.api_key,
-        retry_s=RETRY_S,
+        retry_s=retry_s,
         timeout_s=TIMEOUT_S,
         background=False,
     )

@@ -1,6 +1,8 @@
 """Printing for people, or as JSON."""
 
-from collections.abc import Collection, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +11,7 @@ import msgspec
 
 BLANK = ""
 PLOT_WIDTH = 40
+PROGRESS_STEPS = 1000
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
@@ -57,6 +60,20 @@ def bars(values: Sequence[Any]) -> list[str]:
     scale = 8 * PLOT_WIDTH / (max(0, *known) - low or 1)
     lengths = (0 if value is None else round((value - low) * scale) for value in values)
     return [("█" * (length // 8) + _EIGHTHS[length % 8]).rstrip() for length in lengths]
+
+
+@contextmanager
+def progress_bar(name: str) -> Iterator[Callable[..., None]]:
+    """Shown on a terminal. Call it with the share that is done, and perhaps a count of items."""
+    with click.progressbar(
+        length=PROGRESS_STEPS,
+        label=printable(name),
+        file=sys.stderr,
+        hidden=not sys.stderr.isatty(),
+        item_show_func=lambda items: f"{items:,} items" if items else None,
+        update_min_steps=0,
+    ) as bar:
+        yield lambda done, items=None: bar.update(round(done * PROGRESS_STEPS) - bar.pos, items)
 
 
 def note(message: str) -> None:

@@ -1,20 +1,14 @@
 """`rillfold define`, `load`, `streams` and `drop`."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-from rillfold.api.loading import Progress
 from rillfold.api.settings import read_document
 from rillfold.cli.options import connect, json_option, store_options
-from rillfold.cli.render import note, print_json, print_table, printable
+from rillfold.cli.render import note, print_json, print_table, printable, progress_bar
 from rillfold.streams.types import Loaded
-
-PROGRESS_STEPS = 1000
 
 
 @click.command()
@@ -67,7 +61,7 @@ def load(
     results = []
     with connect(**given) as db:
         for file in files:
-            with _progress_bar(file.name) as progress:
+            with progress_bar(file.name) as progress:
                 loaded = db.streams.load(
                     stream,
                     file,
@@ -107,15 +101,6 @@ def drop(stream: str, **given: Any) -> None:
     with connect(**given) as db:
         db.streams.drop(stream)
     click.echo(f"Dropped {stream}.")
-
-
-@contextmanager
-def _progress_bar(name: str) -> Iterator[Progress]:
-    hidden = not sys.stderr.isatty()
-    with click.progressbar(
-        length=PROGRESS_STEPS, label=printable(name), file=sys.stderr, hidden=hidden
-    ) as bar:
-        yield lambda done: bar.update(round(done * PROGRESS_STEPS) - bar.pos)
 
 
 def _report(loaded: Loaded, as_json: bool) -> None:

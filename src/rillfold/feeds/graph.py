@@ -26,6 +26,12 @@ def sources_of(feed: bytes) -> Slice:
     return Slice(_SOURCES + feed)
 
 
+def both_ways(cells: Sequence[Cell]) -> list[Cell]:
+    """Scanned cells, with followers taken from the rows of sources, so that the two agree."""
+    mirrored = [(_FOLLOWERS + c[1], c[0][1:], *c[2:]) for c in cells if c[0].startswith(_SOURCES)]
+    return [cell for cell in cells if not cell[0].startswith(_FOLLOWERS)] + mirrored
+
+
 class Graph:
     def __init__(self, engine: Engine) -> None:
         self._rows = engine.rows

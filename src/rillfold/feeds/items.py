@@ -109,6 +109,16 @@ async def with_data(engine: Engine, hits: Sequence[Hit]) -> list[Item | None]:
     ]
 
 
+def data_place(key: bytes, member: bytes, score: float) -> tuple[bytes, bytes]:
+    """The row and column of an entry's data."""
+    return _row(key, member), _column(score)
+
+
+def came_with_add(cell: Cell) -> bool:
+    """Whether this is the data that an item was added with, rather than an edit or a clearing."""
+    return cell[2] == _ADDED
+
+
 def _direct_place(hit: Hit) -> tuple[bytes, bytes]:
     score, member, key = hit
     return _row(DIRECT + split(key)[1], member), _column(score)

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import msgspec
 
-from rillfold.engines.contract import Cell, Column, Slice
+from rillfold.engines.contract import Cell, Column, Slice, prefixed
 from rillfold.times import EARLIEST_US, now_us
 
 SPACE = "feeds"
@@ -53,6 +53,7 @@ class Layers:
     """Every stream's layers, from the columns of the row `SLICE`."""
 
     SLICE = Slice(_ROW)
+    FLOORS = prefixed(_ROW, _FLOOR)
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._owned = [

@@ -18,6 +18,8 @@ class Topic(NamedTuple):
 
     name: str
     partitions: int
+    restored: bool = False
+    """Whether a restore has left sealed sources for it in the store. Logs ignore this."""
 
 
 class Extent(NamedTuple):
@@ -30,6 +32,11 @@ class Extent(NamedTuple):
     end: int
     mine: bool = True
     """Whether it falls to this process to fold it. Only advice: two folders do no harm."""
+
+    @property
+    def sealed(self) -> bool:
+        """Whether it came with a restore, and so precedes the extents that are listed after it."""
+        return self.partition < 0
 
 
 class Record(NamedTuple):

@@ -48,7 +48,11 @@ class Stat(NamedTuple):
         return self.id + b"t" + _pack_row(subset, _GRAIN_CODES[grain], bucket)
 
     def floors_row(self) -> bytes:
-        return self.id + b"f"
+        return floors_row(self.id)
+
+
+def floors_row(stat_id: bytes) -> bytes:
+    return stat_id + b"f"
 
 
 def shard_of(subset: int, tags: bytes) -> bytes:

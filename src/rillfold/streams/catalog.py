@@ -24,7 +24,7 @@ from rillfold.streams.types import StreamInfo
 from rillfold.streams.views import FeedView, MetricView, View
 
 SPACE = "streams"
-_ROW = b"catalog"
+CATALOG_ROW = b"catalog"
 _canonical = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -77,10 +77,12 @@ class Stream(Struct, frozen=True, dict=True, kw_only=True):
     direct: bool = False
     """Whether the definition follows from calls such as `stats.count`."""
     dropped: bool = False
+    restored: bytes | None = None
+    """The id of the backup that it came from."""
 
     @property
     def topic(self) -> Topic:
-        return Topic(self.id.hex(), self.partitions)
+        return Topic(self.id.hex(), self.partitions, restored=self.restored is not None)
 
     @property
     def rebuilding(self) -> bool:
@@ -141,8 +143,8 @@ class Catalog:
 
     async def latest(self, name: str) -> Stream | None:
         """What is stored under a name, even if it is a dropped stream."""
-        [version] = await self._rows.get(SPACE, [(_ROW, name.encode())])
-        return _decode(version[1]) if version else None
+        [version] = await self._rows.get(SPACE, [(CATALOG_ROW, name.encode())])
+        return decode_stream(version[1]) if version else None
 
     async def get(self, name: str) -> Stream:
         stream = await self.latest(name)
@@ -153,16 +155,16 @@ class Catalog:
 
     async def all(self) -> list[Stream]:
         """By name, dropped streams included."""
-        [columns] = await self._rows.read(SPACE, [Slice(_ROW)])
-        return [_decode(value) for _, _, value in columns]
+        [columns] = await self._rows.read(SPACE, [Slice(CATALOG_ROW)])
+        return [decode_stream(value) for _, _, value in columns]
 
     async def put(self, stream: Stream) -> None:
-        cell = (_ROW, stream.name.encode(), stream.stamp, msgspec.json.encode(stream), 0)
+        cell = (CATALOG_ROW, stream.name.encode(), stream.stamp, msgspec.json.encode(stream), 0)
         await self._rows.write(SPACE, [cell])
 
 
 @lru_cache(maxsize=16384)
-def _decode(value: bytes) -> Stream:
+def decode_stream(value: bytes) -> Stream:
     try:
         return msgspec.json.decode(value, type=Stream)
     except msgspec.DecodeError as error:

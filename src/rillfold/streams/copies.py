@@ -13,13 +13,20 @@ import msgspec
 from rillfold.algebra.lww import Version
 from rillfold.concurrency import compute
 from rillfold.engines.contract import Cell, Engine
+from rillfold.streams.catalog import derive_id
 
 SPACE = "seen"
+SCOPE_BYTES = 16
 STEP_KEYS = 20_000
 
 _Sighting = tuple[bytes, int, int]
 """(16-byte hash of a key, its record's offset, its index in the record)."""
 _encode = msgspec.msgpack.Encoder().encode
+
+
+def scope_of(stream_id: bytes, region: str, id_template: str | None) -> bytes:
+    """What the rows of one kind of key start with: of events' ids, or for None of batches' keys."""
+    return stream_id + derive_id(region, id_template)
 
 
 async def find_copies(

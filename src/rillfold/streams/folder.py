@@ -19,8 +19,8 @@ from rillfold.engines.contract import Cell, Engine
 from rillfold.errors import Unavailable
 from rillfold.feeds.service import Feeds
 from rillfold.logs.contract import Extent, Fetched, Log
-from rillfold.streams.catalog import SPACE, Stream, derive_id
-from rillfold.streams.copies import find_copies
+from rillfold.streams.catalog import SPACE, Stream
+from rillfold.streams.copies import find_copies, scope_of
 from rillfold.streams.definition import Reading
 from rillfold.streams.fields import Mask
 from rillfold.streams.progress import Position, progress_cells, read_progress
@@ -59,6 +59,9 @@ class Folder:
             lagging = (view_id for view_id in view_ids if progress[view_id].lag([extent]))
             if views := stream.foldable(lagging):
                 behind.append((extent, [view.id for view in views]))
+                if extent.sealed:
+                    # Later sources may hold copies of its events, so they wait for it.
+                    view_ids = set(view_ids).difference(view.id for view in views)
         return behind
 
     async def _step_source(self, stream: Stream, extent: Extent, view_ids: list[bytes]) -> None:
@@ -106,14 +109,14 @@ class Folder:
         """Which events are not copies, by their batch's key or by their own id."""
         region = self._engine.region
         keyed = {n: (b.key, run.offsets[n], 0) for n, b in enumerate(run.batches) if b.key}
-        scope = stream.id + derive_id(region, None)
+        scope = scope_of(stream.id, region, None)
         copies = await find_copies(self._engine, scope, source, list(keyed.values()))
         first_batches = np.ones(len(run.batches), bool)
         first_batches[list(keyed)] = np.logical_not(copies)
         firsts = run.per_event(first_batches.tolist())
         if reading.id is not None:
             events, sightings = await compute(len(firsts), partial(_sightings, run, firsts))
-            scope = stream.id + derive_id(region, reading.id)
+            scope = scope_of(stream.id, region, reading.id)
             copies = await find_copies(self._engine, scope, source, sightings)
             firsts[events] = np.logical_not(copies)
         return firsts

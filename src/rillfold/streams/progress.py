@@ -35,7 +35,7 @@ class Progress(NamedTuple):
 
 
 async def read_progress(engine: Engine, view_ids: Sequence[bytes]) -> list[Progress]:
-    rows = await engine.rows.read(SPACE, [Slice(_row(view_id)) for view_id in view_ids])
+    rows = await engine.rows.read(SPACE, [Slice(progress_row(view_id)) for view_id in view_ids])
     return [
         Progress(
             {
@@ -54,11 +54,12 @@ def progress_cells(
 ) -> list[Cell]:
     """Cells of one row, so a gap is never passed without being recorded."""
     value = msgspec.msgpack.encode(position[1:])
-    cells: list[Cell] = [(_row(view_id), _POSITION + source, position.offset, value, 0)]
+    row = progress_row(view_id)
+    cells: list[Cell] = [(row, _POSITION + source, position.offset, value, 0)]
     if gap_before_us is not None:
-        cells.append((_row(view_id), _GAP + source, gap_before_us, b"", 0))
+        cells.append((row, _GAP + source, gap_before_us, b"", 0))
     return cells
 
 
-def _row(view_id: bytes) -> bytes:
+def progress_row(view_id: bytes) -> bytes:
     return view_id + b"progress"

@@ -20,6 +20,7 @@ from rillfold.streams.definition import Definition
 from rillfold.streams.folder import BYTES_PER_ITEM, Folder
 from rillfold.streams.intake import Parcel
 from rillfold.streams.progress import read_progress
+from rillfold.streams.sealed import SealedLog
 from rillfold.streams.sweeper import Sweeper, holdings
 from rillfold.streams.types import Load
 from rillfold.streams.views import MetricView
@@ -31,7 +32,8 @@ POLL_S = 0.5
 
 class Streams:
     def __init__(self, engine: Engine, log: Log, feeds: Feeds) -> None:
-        self.engine, self.log, self._feeds = engine, log, feeds
+        self.engine, self._feeds = engine, feeds
+        self.log = log = SealedLog(log, engine)
         self.catalog = Catalog(engine)
         self.folder = Folder(engine, log, feeds)
         self._sweeper = Sweeper(engine, log, feeds, self.catalog)
@@ -180,6 +182,11 @@ class Streams:
             raise failure
         if not worked:
             await self.log.wait(POLL_S)
+
+    async def announce(self, name: str) -> None:
+        """Shows a stream that was put straight into the catalog."""
+        if stream := await self.catalog.latest(name):
+            await self._switch(stream) or await self._publish(stream)
 
     async def sweep(self) -> None:
         await self._sweeper.sweep()

@@ -21,7 +21,7 @@ GRACE_US = 60 * SECOND
 LAYER_SWEEPS = 16
 """Expiring a layer scans it, so that is done this many times in the length of its retention."""
 
-_ROW = b"holdings"
+HOLDINGS_ROW = b"holdings"
 
 
 class Holding(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -39,11 +39,11 @@ class Sweeper:
         self._layer_floors: dict[bytes, int] = {}
 
     async def register(self, stream: Stream) -> None:
-        await self._note(holdings(stream).items())
+        await note_holdings(self._engine, holdings(stream).items())
 
     async def sweep(self) -> None:
         """Safe to run at any time, and in several processes at once."""
-        [columns] = await self._engine.rows.read(SPACE, [Slice(_ROW)])
+        [columns] = await self._engine.rows.read(SPACE, [Slice(HOLDINGS_ROW)])
         streams = [stream for stream in await self._catalog.all() if not stream.dropped]
         for stream in streams:
             await self._expire(stream)
@@ -53,12 +53,13 @@ class Sweeper:
             since_us = holding.unused_since_us
             if (held in in_use) != (since_us is None):
                 since_us = None if held in in_use else now_us()
-                await self._note(
-                    [(held, msgspec.structs.replace(holding, unused_since_us=since_us))]
+                await note_holdings(
+                    self._engine,
+                    [(held, msgspec.structs.replace(holding, unused_since_us=since_us))],
                 )
             elif since_us is not None and now_us() - since_us >= GRACE_US:
                 await self.free(held, holding)
-                forgotten = (_ROW, held, stamp + 1, None, int(time.time()) + 86_400)
+                forgotten = (HOLDINGS_ROW, held, stamp + 1, None, int(time.time()) + 86_400)
                 await self._engine.rows.write(SPACE, [forgotten])
 
     async def free(self, held: bytes, holding: Holding) -> None:
@@ -69,11 +70,6 @@ class Sweeper:
             await expiry.drop(self._engine, held)
             await self._feeds.drop_layer(held)
         await purge_rows(self._engine, SPACE, held)
-
-    async def _note(self, notes: Iterable[tuple[bytes, Holding]]) -> None:
-        stamp = now_us()
-        cells: list[Cell] = [(_ROW, held, stamp, msgspec.json.encode(h), 0) for held, h in notes]
-        await self._engine.rows.write(SPACE, cells)
 
     async def _expire(self, stream: Stream) -> None:
         keep_us = stream.keep_us
@@ -100,6 +96,12 @@ class Sweeper:
             folded = min((made.at(extent.source).offset for made in progress), default=extent.end)
             before_us = now_us() - stream.keep_us["log"]
             await self._log.trim(stream.topic, extent.partition, folded, before_us)
+
+
+async def note_holdings(engine: Engine, notes: Iterable[tuple[bytes, Holding]]) -> None:
+    stamp, encode = now_us(), msgspec.json.encode
+    cells: list[Cell] = [(HOLDINGS_ROW, held, stamp, encode(holding), 0) for held, holding in notes]
+    await engine.rows.write(SPACE, cells)
 
 
 def holdings(stream: Stream) -> dict[bytes, Holding]:

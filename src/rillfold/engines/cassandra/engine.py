@@ -7,12 +7,14 @@ from typing import Self
 
 from rillfold.engines.cassandra import schema
 from rillfold.engines.cassandra.address import parse
-from rillfold.engines.cassandra.guarded import CassandraGuardedRows
-from rillfold.engines.cassandra.rows import CassandraRows
+from rillfold.engines.cassandra.guarded import ROW_BYTES, CassandraGuardedRows
+from rillfold.engines.cassandra.partitions import Scanner
+from rillfold.engines.cassandra.rows import BATCH_BYTES, CassandraRows
 from rillfold.engines.cassandra.session import Refused, Session
 from rillfold.engines.cassandra.sets import CassandraSets
-from rillfold.engines.contract import Engine, GuardedRows
+from rillfold.engines.contract import KEY_BYTES, Capacity, Engine, GuardedRows, Spaces
 from rillfold.errors import Unavailable
+from rillfold.limits import KIB
 
 SETTLE_TIMEOUTS = 6
 """How long nodes have to agree on a new schema, in request timeouts."""
@@ -20,6 +22,7 @@ SETTLE_TIMEOUTS = 6
 
 class CassandraEngine(Engine):
     _guarded: GuardedRows
+    capacity = Capacity(BATCH_BYTES - 2 * KEY_BYTES - KIB, ROW_BYTES - KIB)
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -55,6 +58,11 @@ class CassandraEngine(Engine):
     @property
     def guarded(self) -> GuardedRows:
         return self._guarded
+
+    async def spaces(self) -> Spaces:
+        tables = {"set_members": "member", "cells": "name", "guarded": "version"}
+        scanners = [await Scanner.prepare(self._session, *table) for table in tables.items()]
+        return Spaces(*[await scanner.spaces() for scanner in scanners])
 
     async def close(self) -> None:
         await self._session.close()

@@ -66,6 +66,14 @@ class Scanner:
             ),
         )
 
+    async def spaces(self) -> set[str]:
+        found: set[bytes] = set()
+        after = _TOKEN_MIN
+        while keys := await self._session.read(self._keys, after, SCAN_PARTITIONS):
+            found.update(key.partition(b"\0")[0] for _, key in keys)
+            after = keys[-1][0]
+        return {space.decode() for space in found}
+
     async def scan(self, space: str, cursor: bytes | None, prefix: bytes) -> Scanned[Row]:
         """Rows of the key, without its space, and then the columns."""
         scope = space_prefix(space)

@@ -4,14 +4,16 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rillfold.engines.contract import Engine, GuardedRows
+from rillfold.engines.contract import Capacity, Engine, GuardedRows, Spaces
 from rillfold.engines.farm.healer import Healer
+from rillfold.engines.farm.layout import ROSHI_SPACE
 from rillfold.engines.farm.meter import Meter
 from rillfold.engines.farm.repair import Repairs
 from rillfold.engines.farm.replicas import Replicas
 from rillfold.engines.farm.rows import FarmRows
 from rillfold.engines.farm.sets import FarmSets
 from rillfold.engines.farm.settings import Settings
+from rillfold.engines.farm.spaces import list_spaces
 from rillfold.engines.farm.walker import Walk
 from rillfold.errors import Unavailable, Unsupported
 
@@ -33,6 +35,7 @@ class Farm(Engine):
 
     def __init__(self, settings: Settings) -> None:
         self.meter = Meter()
+        self.capacity = Capacity(set_members={ROSHI_SPACE: settings.options.max_size})
         self._settings = settings
         self._replicas = Replicas(settings, self.meter)
         self._repairs = Repairs(self._replicas)
@@ -46,6 +49,9 @@ class Farm(Engine):
             "A Redis farm cannot compare and set, because its replicas merge writes and never "
             "agree on an order. Use SQLite or Cassandra for unique fields and transactions."
         )
+
+    async def spaces(self) -> Spaces:
+        return await list_spaces(self._replicas)
 
     async def walk(self, on_progress: Callable[[Walk], object] | None = None) -> Walk:
         """Makes the replicas equal, in one rate-limited pass, and lets refilled instances vote.

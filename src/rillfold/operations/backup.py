@@ -1,0 +1,31 @@
+"""Backup and restore. They read and write the engine itself, so they have no HTTP routes."""
+
+from pathlib import Path
+
+from rillfold.backup import file
+from rillfold.backup.restoring import Restore
+from rillfold.backup.saving import save
+from rillfold.backup.types import Backup, Progress, Retry
+from rillfold.errors import Unsupported
+from rillfold.operations.store import Store
+
+
+async def back_up(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:
+    store = _direct(store)
+    return await save(store.engine, store.streams.log if store.log else None, path, progress, retry)
+
+
+async def restore(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:
+    store = _direct(store)
+    with file.reading(path) as reader:
+        streams = store.streams if store.log else None
+        return await Restore(store.engine, streams, reader, progress, retry).run()
+
+
+def _direct(store: Store | None) -> Store:
+    if store is None:
+        raise Unsupported(
+            "A backup is made from the stored data itself, which servers do not expose. Give the"
+            " store and the log that the servers were started with: they can keep running."
+        )
+    return store
