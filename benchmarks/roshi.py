@@ -40,15 +40,17 @@ DISTINCT_REQUESTS = 500
 CHECKED_REQUESTS = 3
 RILLFOLD = [sys.executable, "-m", "rillfold"]
 
-# wrk cycles through prepared requests. In a write, @ stands for digits that rise with every
-# request, so that each write raises its members' scores and none is a mere repeat.
+# wrk cycles through prepared requests. In a write, @ stands for digits that rise with every request
+# and # for digits that differ in every run (digits are base64 too). So each tuple is a new member,
+# and each run starts on empty keys.
 WRK_SCRIPT = """
 local prepared, sent, first = {}, 0, 0
 function init(args)
   first = tonumber(args[2])
   for line in io.lines(args[1]) do
     local method, target, body = line:match("(%S+) (%S+) (.*)")
-    prepared[#prepared + 1] = wrk.format(method, target, nil, (body:gsub("@", ("@"):rep(10))))
+    body = body:gsub("@", ("@"):rep(10)):gsub("#", args[2])
+    prepared[#prepared + 1] = wrk.format(method, target, nil, body)
   end
 end
 function request()
@@ -76,7 +78,7 @@ class Row(NamedTuple):
     shards: int = 1
     roshi_flags: tuple[str, ...] = ()
     stretch: int = 1
-    """How many times longer Roshi runs, where one of its requests takes about a second."""
+    """How many times longer Roshi runs, where few of its requests finish in a second."""
 
 
 def b64(text: str) -> str:
@@ -130,8 +132,7 @@ def long_keys(rng, count):
 def writes(method, count):
     def request(rng):
         tuples = [
-            f'{{"key":"{b64(f"written:{rng.randrange(KEYS)}")}","score":@.5,'
-            f'"member":"{b64(f"post:{rng.randrange(10**9)}")}"}}'
+            f'{{"key":"#{rng.randrange(KEYS):06}","score":@.5,"member":"@{rng.randrange(10**6):06}"}}'
             for _ in range(count)
         ]
         return method, "/", f"[{','.join(tuples)}]"
@@ -141,7 +142,7 @@ def writes(method, count):
 
 ONE_REPLICA = ("-farm.read.strategy=SendOneReadOne",)
 ROWS = [
-    Row("fan100", "Newest 50 over 100 keys", 16, 10, fan_in(100)),
+    Row("fan100", "Newest 50 over 100 keys", 16, 10, fan_in(100), stretch=2),
     Row("fan1000", "Newest 50 over 1,000 keys", 8, 15, fan_in(1000), stretch=3),
     Row("select", "Newest 10 of one key", 64, 1.3, one_key),
     Row("select1", "Newest 10 of one key", 1, 1, one_key),
@@ -246,7 +247,7 @@ class Bench:
             return
         for writer, reader in (ports, ports[::-1]):
             self.next_score += 1
-            batch = body.replace("@", str(self.next_score))
+            batch = body.replace("@", str(self.next_score)).replace("#", str(self.next_score))
             call(writer, "POST", target, batch)
             call(writer, method, target, batch)
             time.sleep(0.02)  # Roshi may show what its third replica has yet to delete.
@@ -266,8 +267,8 @@ class Bench:
         if errors or not requests:
             sys.exit(f"{row.name}: requests failed, or none finished.\n{output}")
         self.settle()
-        # The requests that were in flight at the end count as done, which favours the slower side.
-        return (requests + row.connections) / seconds, p99_ms
+        # The requests in flight at the end count as half done, or a slow side would look slower.
+        return (requests + row.connections / 2) / seconds, p99_ms
 
     def settle(self):
         """Waits out the requests that wrk abandoned, so that they do not slow the other side."""
@@ -295,8 +296,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--roshi", type=Path, default=os.environ.get("RILLFOLD_TEST_ROSHI"))
     parser.add_argument("--rows", default=",".join(names), help="some of %(default)s")
-    parser.add_argument("--seconds", type=int, default=2, help="of each run")
-    parser.add_argument("--rounds", type=int, default=2, help="runs of each side, for a median")
+    parser.add_argument("--seconds", type=int, default=1, help="of each run")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each side, for a median")
     options = parser.parse_args()
     chosen = options.rows.split(",")
     if options.roshi is None or not set(chosen) <= set(names):

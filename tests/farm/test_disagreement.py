@@ -49,7 +49,7 @@ async def scanned(primitive, prefix=b""):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))]
 )
 async def test_reads_agree_with_the_model_and_one_walk_levels_the_replicas(
     start_farm, connect, seed
@@ -174,17 +174,18 @@ async def test_expired_cells_are_freed(start_farm, connect):
     assert list(contents(farm.replicas[0])) == [b"rillfold:s:mixedR"]
 
 
-async def test_a_fan_in_reads_little_more_than_it_returns(start_farm, connect):
+@pytest.mark.parametrize("scores", [1, 10**9], ids=["all tied", "all different"])
+async def test_a_fan_in_reads_little_more_than_it_returns(start_farm, connect, scores):
     farm = start_farm([1])
     engine = await connect(farm.url())
     rng = random.Random(0)
     keys = [b"%d" % n for n in range(2500)]
-    await engine.sets.write(
-        "s", [(k, b"%d" % n, rng.random(), False) for k in keys for n in (0, 1)]
-    )
+    entries = [(k, rng.randbytes(6), float(rng.randrange(scores)), False) for k in keys * 3]
+    await engine.sets.write("s", entries)
+    expected = sorted(((score, member, key) for key, member, score, _ in entries), reverse=True)
     with client(farm.replicas[0][0]) as redis:
         redis.config_resetstat()
-        assert len((await engine.sets.merge("s", keys, Window(50))).found) == 50
+        assert (await engine.sets.merge("s", keys, Window(50))).found == expected[:50]
         calls = {name: stats["calls"] for name, stats in redis.info("commandstats").items()}
     assert calls["cmdstat_zrevrange"] + calls["cmdstat_zrevrangebyscore"] < 1.1 * len(keys)
     assert engine.meter.counts["select.retrieved"] == 3 * 50  # from three slices of keys

@@ -98,6 +98,7 @@ async def test_a_bad_request_is_refused_after_the_good_one_before_it(
     assert re.findall(rb"HTTP/1.1 (\d+)", answer) == [b"200", b"%d" % status]
 
 
+@pytest.mark.slow
 async def test_a_silent_client_is_dropped(listener, monkeypatch):
     monkeypatch.setattr(http, "IDLE_S", 0)
     assert await exchange(listener, b"GET / HT", hang_up=False) == b""

@@ -3,7 +3,6 @@
 A `Process` signals only the child that it started.
 """
 
-import atexit
 import os
 import signal
 import socket
@@ -45,7 +44,7 @@ class Process:
     """A command that runs in the background, with its output appended to `log`.
 
     It can be started again once it has ended. Used in `with`, it starts on entry and is killed
-    on exit; one still running when the interpreter exits is killed then.
+    on exit; one still running when this process ends, however abruptly, is killed then.
     """
 
     def __init__(
@@ -62,10 +61,14 @@ class Process:
         self._env = {**os.environ, **(env or {})}
         self._cwd = cwd
         self._child: subprocess.Popen[bytes] | None = None
+        self._guardian: subprocess.Popen[bytes] | None = None
 
     @property
     def running(self) -> bool:
-        return self._child is not None and self._child.poll() is None
+        if self._child is not None and self._child.poll() is None:
+            return True
+        self._dismiss_guardian()
+        return False
 
     @property
     def pid(self) -> int:
@@ -84,7 +87,9 @@ class Process:
                 env=self._env,
                 cwd=self._cwd,
             )
-        atexit.register(self.kill)
+        # Its input ends without a line only if this process dies before the child.
+        guard = ["/bin/sh", "-c", 'read -r _ || kill -9 "$0"', str(self._child.pid)]
+        self._guardian = subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True)
         return self
 
     def wait_until(self, ready: Callable[[], object], timeout_s: float = 60) -> Self:
@@ -105,7 +110,7 @@ class Process:
     def wait(self, timeout_s: float = 60) -> int:
         """Blocks until the process ends by itself, and returns its exit status."""
         status = self._started().wait(timeout_s)
-        atexit.unregister(self.kill)
+        self._dismiss_guardian()
         return status
 
     def freeze(self) -> None:
@@ -130,6 +135,11 @@ class Process:
         except subprocess.TimeoutExpired:
             self._started().kill()
             return self.wait()
+
+    def _dismiss_guardian(self) -> None:
+        guardian, self._guardian = self._guardian, None
+        if guardian:
+            guardian.communicate(b"\n")
 
     def _started(self) -> subprocess.Popen[bytes]:
         if self._child is None:

@@ -1,6 +1,5 @@
 """Real Redis servers on loopback, alone or as a farm."""
 
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -11,14 +10,9 @@ from rillfold.drill.processes import LOOPBACK, Process, free_port
 from rillfold.drill.proxy import FaultProxy
 from rillfold.errors import Unsupported
 
-PROGRAM_VARIABLE = "RILLFOLD_REDIS_SERVER"
-
 
 def redis_program() -> str | None:
-    """The server to run: the one that $RILLFOLD_REDIS_SERVER names, or else one on the PATH."""
-    named = os.environ.get(PROGRAM_VARIABLE)
-    names = [named] if named else ["redis-server", "valkey-server"]
-    return next(filter(None, map(shutil.which, names)), None)
+    return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
 class RedisServer(Process):
@@ -28,9 +22,7 @@ class RedisServer(Process):
         """`options` are further words for its command line, such as the certificates for `tls`."""
         program = redis_program()
         if program is None:
-            raise Unsupported(
-                f"redis-server is not installed. Install it or set {PROGRAM_VARIABLE}."
-            )
+            raise Unsupported("Neither redis-server nor valkey-server is installed.")
         self.port = free_port()
         self.snapshot = folder / "dump.rdb"
         ports = ["--port", "0", "--tls-port"] if tls else ["--port"]

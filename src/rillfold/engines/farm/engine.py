@@ -89,7 +89,9 @@ class Farm(Engine):
             while pending and not self._has_quorum():
                 _, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
             if pending:
-                await asyncio.wait(pending, timeout=STRAGGLER_S)
+                # Only the last to answer may know that this is not a new farm.
+                marked = any(instance.standing.mark for instance in instances)
+                await asyncio.wait(pending, timeout=STRAGGLER_S if marked else None)
         finally:
             for attempt in pending:
                 attempt.cancel()

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 
+from rillfold.concurrency import repeat
 from rillfold.engines.farm import scripts
 from rillfold.engines.farm.budget import Budget
 from rillfold.engines.farm.instance import PROBE_S, Instance
@@ -40,10 +41,11 @@ class Healer:
         self._budget = Budget(replicas.options.walk_keys_per_s)
         self._holder = secrets.token_hex(8)
         self._has_seen_marks = False
+        self._pause_s = 0.0
         self._task: asyncio.Task[None] | None = None
 
     def start(self) -> None:
-        self._task = asyncio.create_task(self._keep_healing())
+        self._task = asyncio.create_task(repeat("Healing the farm", self._heal_if_needed, PROBE_S))
 
     async def close(self) -> None:
         if self._task:
@@ -84,21 +86,21 @@ class Healer:
         await _on_each(before, clear)
         return walk
 
-    async def _keep_healing(self) -> None:
-        pause_s = PROBE_S
-        while True:
-            await asyncio.sleep(pause_s)
-            await self.adopt()
-            everyone_up = all(instance.up for instance in self._instances)
-            needy = [
-                instance
-                for instance in self._instances
-                if instance.up
-                and (instance.standing.behind or (instance.standing.doubted and everyone_up))
-            ]
-            walk = await self._heal(needy) if needy else None
-            failed = walk and any(str(instance.address) in walk.skipped for instance in needy)
-            pause_s = min(2 * pause_s, PAUSE_MAX_S) if failed else PROBE_S
+    async def _heal_if_needed(self) -> None:
+        await self.adopt()
+        everyone_up = all(instance.up for instance in self._instances)
+        needy = [
+            instance
+            for instance in self._instances
+            if instance.up
+            and (instance.standing.behind or (instance.standing.doubted and everyone_up))
+        ]
+        if len(self._replicas.shards) == 1:  # There is nothing to copy from.
+            await _on_each(needy, lambda i: _clear(i, i.standing.doubted, i.standing.behind))
+        elif needy and (walk := await self._heal(needy)):
+            failed = any(str(instance.address) in walk.skipped for instance in needy)
+            self._pause_s = min(2 * self._pause_s + PROBE_S, PAUSE_MAX_S) if failed else 0
+            await asyncio.sleep(self._pause_s)
 
     async def _heal(self, needy: list[Instance]) -> Walk | None:
         """Walks, unless another client is at it. Two walks at once would only waste work."""

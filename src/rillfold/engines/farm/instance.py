@@ -72,7 +72,11 @@ class Instance:
 
     async def probe(self) -> None:
         """Brings `standing` up to date. Raises `Failure`."""
-        await self._probe(self.link)
+        try:
+            await self._probe(self.link)
+        except Unreadable as error:
+            self.link.fail(str(error))
+            raise Failure(str(error)) from None
 
     async def revive(self, patience_s: float = REVIVE_S) -> None:
         """If it is down, tries to connect now, unless an attempt is already hanging."""
@@ -190,29 +194,25 @@ class Instance:
 
     async def _watch(self) -> None:
         """Probes until the link fails, and fails it when it falls silent."""
-        link, timeout_s = self.link, self._settings.options.read_timeout_s
-        probing = asyncio.create_task(self._keep_probing(link))
+        link, options = self.link, self._settings.options
+        probing = asyncio.create_task(self._keep_probing())
         # Silence is counted in waits, so that a stall of this process is not blamed on Redis.
         silent_s = 0.0
         try:
             while link.failure is None:
-                answered, busy = link.answered, link.busy
+                heard_at, busy = link.heard_at, link.backlog_bytes
                 await asyncio.wait([link.ended], timeout=PROBE_S)
-                silent_s = silent_s + PROBE_S if busy and link.answered == answered else 0
-                if silent_s:
+                silent_s = silent_s + PROBE_S if busy and link.heard_at == heard_at else 0
+                if silent_s > options.hedge_s:
                     self.slow_until = monotonic() + SLOW_S
-                if silent_s >= timeout_s:
-                    link.fail(f"no answer within {timeout_s:g} s")
+                if silent_s >= options.read_timeout_s:
+                    link.fail(f"no answer within {options.read_timeout_s:g} s")
         finally:
             probing.cancel()
             await asyncio.wait([probing])
 
-    async def _keep_probing(self, link: Link) -> None:
-        while link.failure is None:
+    async def _keep_probing(self) -> None:
+        while True:
             await asyncio.sleep(PROBE_S)
-            try:
-                await self._probe(link)
-            except Unreadable as error:
-                link.fail(str(error))
-            except Failure:
-                continue
+            with suppress(Failure):
+                await self.probe()

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 from typing import Any, TypeAlias, cast
 
 import hiredis
@@ -40,15 +41,11 @@ class Link(asyncio.Protocol):
         self.failure: Failure | None = None
         """Set once the link is of no more use."""
         self.ended = asyncio.get_running_loop().create_future()
-        self.answered = 0
+        self.heard_at = 0.0
+        self.backlog_bytes = 0
         self._reader = hiredis.Reader(replyError=Refusal)
         self._waiting: deque[tuple[Receiver, int]] = deque()
-        self._waiting_bytes = 0
         self._unsent: list[bytes] | None = None
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._waiting)
 
     def send(self, command: bytes, receiver: Receiver) -> Failure | None:
         """Queues a command, or returns why it cannot, in which case `receiver` is not called."""
@@ -56,7 +53,7 @@ class Link(asyncio.Protocol):
             return self.failure
         if self._transport.is_closing():
             return Failure("the connection was lost")
-        if self._waiting_bytes >= QUEUE_BYTES:
+        if self.backlog_bytes >= QUEUE_BYTES:
             return Failure("too much is already waiting for it")
         if self._unsent is not None:
             self._unsent.append(command)
@@ -71,7 +68,7 @@ class Link(asyncio.Protocol):
             receiver = partial(_assemble, receiver, earlier)
         cost = len(command) + COMMAND_COST_BYTES
         self._waiting.append((receiver, cost))
-        self._waiting_bytes += cost
+        self.backlog_bytes += cost
         return None
 
     def _flush(self) -> None:
@@ -103,6 +100,7 @@ class Link(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        self.heard_at = monotonic()
         self._reader.feed(data)
         try:
             while (reply := self._reader.gets()) is not False:
@@ -113,8 +111,7 @@ class Link(asyncio.Protocol):
                     self.fail("its scripts were flushed")  # The next connection loads them.
                     return
                 receiver, size = self._waiting.popleft()
-                self._waiting_bytes -= size
-                self.answered += 1
+                self.backlog_bytes -= size
                 receiver(reply)
         except hiredis.ProtocolError:
             self.fail("it does not speak Redis's protocol")

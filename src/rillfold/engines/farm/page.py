@@ -33,6 +33,7 @@ class Page:
         self._end: Bound | None = None
         self._agreed: list[Hit] = []
         self._disputed: set[Hit] = set()
+        self._seen: set[Pair] = set()
 
     @property
     def done(self) -> bool:
@@ -63,7 +64,7 @@ class Page:
 
     def settle(self, marks: Mapping[Pair, Mark | None]) -> None:
         """Ends the round. A disputed member that `marks` lacks could not be looked up."""
-        hits = self.hits + self._agreed
+        hits = self._agreed
         for score, member, key in self._disputed:
             if (key, member) in marks:
                 score, deleted = max((score, False), marks[key, member] or (score, False))
@@ -71,24 +72,33 @@ class Page:
                 hit = score, member, key
                 if not deleted and self._reached(hit) and self._follows(hit, self._start):
                     hits.append(hit)
-        if self.hits or self._disputed:
-            hits = list({(hit[2], hit[1]): hit for hit in sorted(hits)}.values())
-        if self.distinct:
-            hits = list({hit[:2]: hit for hit in sorted(hits)}.values())
-        hits.sort(reverse=not self.window.ascending)
+        if self._disputed or self._seen:
+            newest = {(hit[2], hit[1]): hit for hit in sorted(hits)}
+            hits = [hit for pair, hit in newest.items() if pair not in self._seen]
+        hits = self._in_order(hits)
 
         self._exhausted = self._end is None
         if self.far:
             while hits and not self._precedes(hits[-1], self.far):
                 hits.pop()
             self._exhausted = self._end is None or not self._precedes(self._end, self.far)
-        self.hits = hits[: self.window.limit]
-        self.near = self._end
-        self.size = min(2 * self.size, ROUND_HITS)
+        self.hits += hits
+        if hits and not self._follows(hits[0], self.near):  # It moved into an earlier round.
+            self.hits = self._in_order(self.hits)
+        del self.hits[self.window.limit :]
+        if not self.done:
+            self._seen.update((key, member) for _, member, key in hits)
+            self.near = self._end
+            self.size = min(2 * self.size, ROUND_HITS)
 
     def forget(self, keys: set[bytes]) -> None:
         """Drops the hits of keys that turned out to be unreadable."""
         self.hits = [hit for hit in self.hits if hit[2] not in keys]
+
+    def _in_order(self, hits: list[Hit]) -> list[Hit]:
+        if self.distinct:
+            hits = list({hit[:2]: hit for hit in sorted(hits)}.values())
+        return sorted(hits, reverse=not self.window.ascending)
 
     def _cut(self, hits: list[Hit]) -> Bound | None:
         """Sorts an answer and cuts it to `size`. Returns where it ends, if it is full."""

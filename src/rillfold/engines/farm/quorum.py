@@ -142,6 +142,11 @@ class Read:
     def _on_hedge(self) -> None:
         if self.outcome.done():
             return
+        if self._all_equally_busy():
+            self._hedge = asyncio.get_running_loop().call_later(
+                self._policy.hedge_s, self._on_hedge
+            )
+            return
         for instance in self._waiting:
             instance.slow_until = monotonic() + SLOW_S
         self._wanted = self._policy.votes
@@ -150,6 +155,15 @@ class Read:
                 meter.counts["select.send_all_promotion"] += 1
             self._ask(self._size)
         self._advance()
+
+    def _all_equally_busy(self) -> bool:
+        """Then the wait is the farm's load and no one's fault, and a hedge would only add to it."""
+        if not self._spare:
+            return False
+        shortest = min(instance.link.backlog_bytes for instance in self._spare)
+        lately = monotonic() - self._policy.hedge_s
+        links = [instance.link for instance in self._waiting]
+        return all(link.heard_at > lately and link.backlog_bytes < 2 * shortest for link in links)
 
     def _advance(self) -> None:
         if not self.outcome.done():

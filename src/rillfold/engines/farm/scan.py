@@ -7,7 +7,7 @@ import msgspec
 
 from rillfold.engines.farm import scripts
 from rillfold.engines.farm.instance import Instance
-from rillfold.engines.farm.layout import affixes, parse_name
+from rillfold.engines.farm.layout import affixes
 from rillfold.engines.farm.link import Failure
 from rillfold.engines.farm.replicas import Replicas
 from rillfold.errors import Invalid, Unavailable
@@ -49,7 +49,8 @@ async def scan_page(
 ) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
     """Some (key, member) as one replica has them, and the cursor. Their winners need looking up."""
     at = _decode(cursor, replicas)
-    stem = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", affixes(space, parts[0])[0] + prefix)
+    head = affixes(space, parts[0])[0]
+    stem = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", head + prefix)
     pattern = stem + b"*[%b]" % b"".join(b"\\" + affixes(space, part)[1] for part in parts)
     problems: dict[int, str] = {}
     while True:
@@ -68,12 +69,7 @@ async def scan_page(
             at = _Position(at.scanned, replica, at.voting, at.shard + 1)
         else:
             at = _Position({**at.scanned, replica: at.voting})
-    pairs = []
-    for name, flat in found:
-        parsed = parse_name(name)
-        # Without the last test, the pattern for the key "a-" would let in the deletes of "a".
-        if parsed and parsed.space == space and parsed.key.startswith(prefix):
-            pairs += [(parsed.key, member) for member in flat[::2]]
+    pairs = [(name[len(head) : -1], member) for name, flat in found for member in flat[::2]]
     votes = sum(at.scanned.values())
     finished = votes >= replicas.read_quorum or len(at.scanned) == len(replicas.shards)
     return pairs, None if finished else msgspec.msgpack.encode(at)

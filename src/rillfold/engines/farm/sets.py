@@ -25,7 +25,7 @@ COMMAND_ENTRIES = 500
 COMMAND_KEYS = 1000
 SELECT_HITS = 5000
 MERGE_HITS = 50_000
-"""Keys times limit in one fan-in. It reads that many only if nearly all scores are equal."""
+"""Keys times limit in one fan-in. It reads that many only if the keys all hold the same items."""
 
 CONTINUED_KEYS = 16
 """Keys of one select that are read on at a time, when their first round was not enough."""

@@ -24,7 +24,7 @@ BUFFERED_BYTES = 512 * limits.MIB
 """Bodies that are still arriving, on all connections together."""
 CONNECTIONS = 20_000
 IDLE_S = 120
-"""How long a client may neither send nor read. Go's own clients hang up after 90 s."""
+"""How long a client has to begin a request, and again to finish it. Go's idle for 90 s at most."""
 LINGER_S = 2
 """How long a refused request's body is read and discarded, so that its client sees the answer."""
 SHUTDOWN_S = 10
@@ -104,6 +104,7 @@ class Connection(asyncio.Protocol):
 
     def respond(self, status: int, body: bytes, kind: bytes = JSON, headers: bytes = b"") -> None:
         self._busy = False
+        self._seconds_left = IDLE_S
         if self.transport.is_closing():
             return
         last = not self._keep_alive or (self._finishing and not self._has_more())
@@ -192,7 +193,6 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._refusal:
             return
-        self._seconds_left = IDLE_S
         began_in_head = self._in_head and self._arriving
         try:
             self._feed(data)
@@ -225,7 +225,8 @@ class Connection(asyncio.Protocol):
     # What the parser calls.
 
     def on_url(self, part: bytes) -> None:
-        self._arriving = True
+        if not self._arriving:
+            self._arriving, self._seconds_left = True, IDLE_S
         self._target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:

@@ -11,6 +11,7 @@ local FIRST_KEY = 11
 
 -- Whether a is read before b. Lua's own < follows the server's locale, and not the bytes.
 local function precedes(a, b)
+  if a == b then return false end
   if not ascending then a, b = b, a end
   for i = 1, math.min(#a, #b) do
     local x, y = a:byte(i), b:byte(i)
