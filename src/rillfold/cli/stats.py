@@ -59,6 +59,8 @@ def _print(answer: Answer) -> None:
         note(f"Events from before {cell(answer.complete_from)} may be missing.")
     if answer.rebuilding:
         note("This metric is being rebuilt.")
+    if answer.lag is None:
+        note("The log cannot be reached, so recent events may be missing from these figures.")
     if answer.lag:
         note(f"Up to {answer.lag:,} log records are not in these figures yet.")
     if answer.skipped:

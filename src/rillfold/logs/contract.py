@@ -5,7 +5,10 @@ tests/logs/test_conformance.py holds every log to this. A log keeps no reader's 
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import NamedTuple
+
+from rillfold.errors import RillfoldError
 
 RECORD_BYTES = 8 * 2**20
 """Every log takes a payload of this size."""
@@ -20,6 +23,9 @@ class Topic(NamedTuple):
     partitions: int
     restored: bool = False
     """Whether a restore has left sealed sources for it in the store. Logs ignore this."""
+    foreign: bool = False
+    """Whether it is a user's own, under the name that they gave it. Such a topic is only ever
+    read, and is `NotFound` until they create it."""
 
 
 class Extent(NamedTuple):
@@ -76,6 +82,11 @@ class Log(ABC):
         """The partitions of each topic, covering every acknowledged append. A topic that was
         never used may have none."""
 
+    async def share(self, topics: Sequence[Topic]) -> list[list[Extent] | RillfoldError]:
+        """For a background folder, which calls this over and over with all of its topics: their
+        extents, divided among such folders by `mine`, or why a topic cannot be reached."""
+        return [*await self.extents(topics)]
+
     @abstractmethod
     async def read(self, topic: Topic, partition: int, offset: int, max_bytes: int) -> Fetched:
         """Records from `offset` on: about `max_bytes` of them, and at least one if any is there."""
@@ -95,3 +106,14 @@ class Log(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Finishes the appends in flight and lets go of every connection and task."""
+
+
+def name_source(place: str, life: str, partition: int) -> bytes:
+    """A source, from where its topic is and from an id that changes if that is re-created."""
+    hashes = [blake2b(text.encode(), digest_size=4).digest() for text in (place, life)]
+    return b"".join(hashes) + partition.to_bytes(2)
+
+
+def replaces(source: bytes, other: bytes) -> bool:
+    """Whether two sources belong to different lives of one topic."""
+    return source[:4] == other[:4] and source[4:8] != other[4:8]

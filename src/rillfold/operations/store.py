@@ -15,7 +15,10 @@ from rillfold.engines.sqlite import open_sqlite
 from rillfold.errors import Invalid, Unsupported
 from rillfold.feeds.service import Feeds
 from rillfold.logs.contract import Log
+from rillfold.logs.kafka import open_kafka_log
+from rillfold.logs.routed import RoutedLog
 from rillfold.logs.sqlite import open_sqlite_log
+from rillfold.operations.identity import identify
 
 if TYPE_CHECKING:
     from rillfold.cluster import Cluster
@@ -48,7 +51,10 @@ class Store:
         async with AsyncExitStack() as resources:
             engine, log = await _open_engine(location, resources)
             if log_location:
-                raise Invalid("A log is given as kafka://HOST:PORT.")
+                shared = open_kafka_log(log_location, await identify(engine))
+                resources.push_async_callback(shared.close)
+                # A folder's streams stay in its own log, so that they open with or without Kafka.
+                log = RoutedLog(log, shared) if log else shared
             return cls(engine, log, resources.pop_all())
 
     @cached_property

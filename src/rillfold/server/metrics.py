@@ -1,5 +1,6 @@
 """Prometheus metrics. With several workers, they are added up through files."""
 
+import math
 import os
 
 from prometheus_client import (
@@ -27,7 +28,7 @@ DURATIONS = Histogram(
 ACCEPTED = Counter("rillfold_accepted", "Events, items and follows acknowledged.", ["operation"])
 _LAG = Gauge(
     "rillfold_lag_records",
-    "Log records that a stream's slowest view has yet to fold.",
+    "Log records that a stream's slowest view has yet to fold, or NaN if unknown.",
     ["stream"],
     multiprocess_mode="livemostrecent",
 )
@@ -44,7 +45,8 @@ def render(store: Store) -> bytes:
     lags = store.streams.lags if store.log else {}
     _streams_seen.update(lags)
     for stream in _streams_seen:
-        _LAG.labels(stream).set(lags.get(stream, 0))
+        lag = lags.get(stream, 0)
+        _LAG.labels(stream).set(math.nan if lag is None else lag)
     reachable = [member.reachable for member in store.cluster.members]
     for label, value in (("true", True), ("false", False)):
         _MEMBERS.labels(label).set(reachable.count(value))

@@ -45,7 +45,8 @@ class Answer(Struct, frozen=True, rename={"start": "from", "stop": "to"}):
     """If not None, events from before this time may be missing."""
     rebuilding: bool = False
     """The metric is being built. Until it is, its earlier definition answers, if it had one."""
-    lag: int = 0
-    """How many log records, at most, were acknowledged but are not in the rows yet."""
+    lag: int | None = 0
+    """How many log records, at most, were acknowledged but are not in the rows yet. None if the
+    log cannot be reached, so that there may be any number."""
     skipped: int = 0
     """Logged events that this metric could not read, as they were sent before it was defined."""

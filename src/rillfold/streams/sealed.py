@@ -12,7 +12,7 @@ import msgspec
 from rillfold import limits
 from rillfold.engines.contract import Cell, Engine, Slice
 from rillfold.engines.purge import purge_rows
-from rillfold.errors import Unavailable
+from rillfold.errors import RillfoldError, Unavailable
 from rillfold.logs.contract import Extent, Fetched, Log, Record, Topic
 
 SPACE = "sealed"
@@ -40,6 +40,13 @@ class SealedLog(Log):
             await self._sources(topic) + extents if topic.restored else extents
             for topic, extents in zip(topics, found, strict=True)
         ]
+
+    async def share(self, topics: Sequence[Topic]) -> list[list[Extent] | RillfoldError]:
+        shares = await self.live.share(topics)
+        for index, (topic, found) in enumerate(zip(topics, shares, strict=True)):
+            if topic.restored and isinstance(found, list):
+                shares[index] = await self._sources(topic) + found
+        return shares
 
     async def read(self, topic: Topic, partition: int, offset: int, max_bytes: int) -> Fetched:
         if partition >= 0:

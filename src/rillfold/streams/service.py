@@ -1,5 +1,6 @@
 """Streams, as the operations use them."""
 
+import asyncio
 from collections.abc import Collection, Sequence
 from functools import partial
 
@@ -7,11 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from rillfold import checks
-from rillfold.concurrency import compute
+from rillfold.concurrency import compute, logger
 from rillfold.engines.contract import Engine, prefixed
-from rillfold.errors import Invalid, NotFound, suggestion
+from rillfold.errors import Invalid, NotFound, RillfoldError, suggestion
 from rillfold.feeds.service import Feeds
-from rillfold.logs.contract import Log
+from rillfold.logs.contract import Extent, Log
 from rillfold.stats.query import answer
 from rillfold.stats.types import Answer, Query
 from rillfold.streams import intake, revision
@@ -28,6 +29,8 @@ from rillfold.times import from_us, now_us
 
 POLL_S = 0.5
 """How soon the background fold notices what other processes did."""
+LAG_WAIT_S = 2.0
+"""How long a query waits to learn its lag."""
 
 
 class Streams:
@@ -39,8 +42,9 @@ class Streams:
         self._sweeper = Sweeper(engine, log, feeds, self.catalog)
         self._published: dict[str, int] = {}
         self._folded: dict[str, object] = {}
-        self.lags: dict[str, int] = {}
-        """For each stream, how many records the background fold last found unfolded."""
+        self.lags: dict[str, int | None] = {}
+        """For each stream, how many records the background fold last found unfolded, or None if
+        it could not tell."""
 
     async def get(self, name: str) -> Stream:
         return await self.catalog.get(checks.label(name, "stream"))
@@ -131,7 +135,7 @@ class Streams:
             raise Invalid(f"{metric!r} is not a metric.")
 
         # Read before the totals, so that the lag is never understated.
-        [extents] = [[]] if self.log.local else await self.log.extents([stream.topic])
+        extents = [] if self.log.local else await self._extents_if_known(stream)
         [progress] = await read_progress(self.engine, [view_id])
         found = await answer(
             self.engine, view.stat, query, stream.keep_us, now_us(), sketches=sketches
@@ -142,7 +146,7 @@ class Streams:
             found,
             complete_from=max(filter(None, gaps), default=None),
             rebuilding=rebuilding,
-            lag=progress.lag(extents),
+            lag=None if extents is None else progress.lag(extents),
             skipped=sum(position.skipped for position in progress.positions.values()),
         )
 
@@ -159,14 +163,23 @@ class Streams:
 
     async def fold_some(self) -> None:
         """One round of the background fold: a run for each view that is behind, or else a wait."""
-        streams = await self.catalog.all()
+        try:
+            streams = await self.catalog.all()
+        except RillfoldError:
+            self.lags, self._folded = dict.fromkeys(self.lags), {}
+            raise
         for stream in streams:
             await self._publish(stream)
         streams = [stream for stream in streams if not stream.dropped]
         self.lags = {stream.name: self.lags.get(stream.name, 0) for stream in streams}
         worked, failure = False, None
         topics = [stream.topic for stream in streams]
-        for stream, extents in zip(streams, await self.log.extents(topics), strict=True):
+        for stream, extents in zip(streams, await self.log.share(topics), strict=True):
+            if isinstance(extents, RillfoldError):
+                if self._folded.get(stream.name) != type(extents):
+                    logger.warning("The stream %r waits for its log: %s", stream.name, extents)
+                self.lags[stream.name], self._folded[stream.name] = None, type(extents)
+                continue
             if self._folded.get(stream.name) == (state := (stream.stamp, extents)):
                 continue
             try:
@@ -190,6 +203,14 @@ class Streams:
 
     async def sweep(self) -> None:
         await self._sweeper.sweep()
+
+    async def _extents_if_known(self, stream: Stream) -> list[Extent] | None:
+        """The totals are in the store, so a query is worth answering without its log."""
+        try:
+            [extents] = await asyncio.wait_for(self.log.extents([stream.topic]), LAG_WAIT_S)
+        except (RillfoldError, TimeoutError):
+            return None
+        return extents
 
     async def _switch(self, stream: Stream) -> bool:
         """Lets the wanted views serve, once they have all reached their targets."""
