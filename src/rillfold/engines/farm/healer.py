@@ -117,18 +117,18 @@ class Healer:
                 link.send(scripts.lease(self._holder, LEASE_S * 1000), lambda _: None)
 
         names = ", ".join(str(instance.address) for instance in needy)
-        log.info("Walking the farm to bring %s up to date.", names)
+        log.warning("Walking the farm to bring %s up to date.", names)
         renewing = asyncio.create_task(keep_lease())
         try:
-            walk = await self.walk(log_progress(PROGRESS_S))
+            walk = await self.walk(log_progress(PROGRESS_S, logging.WARNING))
         finally:
             renewing.cancel()
             link.send(scripts.lease(self._holder, 0), lambda _: None)
-        log.log(logging.WARNING if walk.skipped else logging.INFO, "Walked %s.", walk)
+        log.warning("Walked %s.", walk)
         return walk
 
 
-def log_progress(interval_s: float) -> Callable[[Walk], None]:
+def log_progress(interval_s: float, level: int = logging.INFO) -> Callable[[Walk], None]:
     """A progress callback that logs a line every so often."""
     logged_at = monotonic()
 
@@ -136,7 +136,7 @@ def log_progress(interval_s: float) -> Callable[[Walk], None]:
         nonlocal logged_at
         if monotonic() - logged_at >= interval_s:
             logged_at = monotonic()
-            log.info("Walking: %s.", walk)
+            log.log(level, "Walking: %s.", walk)
 
     return report
 

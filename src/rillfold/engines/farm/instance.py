@@ -102,7 +102,7 @@ class Instance:
             await self._try_connecting()
             if connected := self.up:
                 if reported:
-                    log.info("Redis at %s is back.", self.address)
+                    log.warning("Redis at %s is back.", self.address)
                 reported = ""
                 await self._watch()
             if reported != str(self.link.failure):

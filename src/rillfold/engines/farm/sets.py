@@ -30,7 +30,7 @@ MERGE_HITS = 50_000
 CONTINUED_KEYS = 16
 """Keys of one select that are read on at a time, when their first round was not enough."""
 
-_key = itemgetter(0)
+_key, _deleted = itemgetter(0), itemgetter(3)
 
 
 class FarmSets(Sets):
@@ -48,9 +48,9 @@ class FarmSets(Sets):
         cap = self._replicas.options.max_size if space == ROSHI_SPACE else 0
 
         def pack(part: Sequence[Entry]) -> bytes:
-            words: list[Any] = [*_names(space), cap, origin]
-            for key, member, score, deleted in part:
-                words += key, member, float(score) or 0, b"-" if deleted else b"+"  # No -0.0.
+            words: list[Any] = [*_names(space), cap, origin, bytes(map(_deleted, part))]
+            for key, member, score, _ in part:
+                words += key, member, float(score) or 0  # Never -0.0.
             return scripts.set_write(*words)
 
         return jobs(groups, COMMAND_ENTRIES, pack)

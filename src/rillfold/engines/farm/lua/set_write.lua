@@ -1,15 +1,15 @@
 -- Merges entries into sets, and returns how many changed something.
--- ARGV: prefix, live suffix, deleted suffix, cap or 0, 'client' or 'repair',
---       then (key, member, score, '+' or '-' for a delete) for each entry.
+-- ARGV: prefix, live suffix, deleted suffix, cap or 0, 'client' or 'repair', a byte for each entry
+--       that is 1 for a delete, then (key, member, score) for each entry.
 -- Scores stay text on their way to Redis, because Lua would print only 14 digits of them.
 local prefix, live_suffix, dead_suffix, cap = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local guard_history = cap > 0 and ARGV[5] == 'client'
-local past_cap = string.format('%d', -cap - 1)
+local kinds = ARGV[6]
 
 -- Most keys have no deletes, and one command can show that for the whole batch.
 local dead_names = {}
-for i = 6, #ARGV, 4 do
-  dead_names[#dead_names + 1] = prefix .. ARGV[i] .. dead_suffix
+for n = 1, #kinds do
+  dead_names[n] = prefix .. ARGV[4 + 3 * n] .. dead_suffix
 end
 local any_dead = call('EXISTS', unpack(dead_names)) > 0
 
@@ -17,7 +17,7 @@ local any_dead = call('EXISTS', unpack(dead_names)) > 0
 local function raise(name, score, member)
   if call('ZADD', name, 'GT', 'CH', score, member) == 0 then return false end
   if cap == 0 or call('ZCARD', name) <= cap then return true end
-  call('ZREMRANGEBYRANK', name, '0', past_cap)
+  call('ZREMRANGEBYRANK', name, '0', -cap - 1)
   return call('ZSCORE', name, member) ~= false
 end
 
@@ -48,10 +48,10 @@ local function delete(live, dead, member, score)
 end
 
 local changed = 0
-for n, dead in ipairs(dead_names) do
-  local i = 2 + 4 * n
-  local apply = ARGV[i + 3] == '-' and delete or insert
-  if apply(prefix .. ARGV[i] .. live_suffix, dead, ARGV[i + 1], ARGV[i + 2]) then
+for n = 1, #kinds do
+  local i = 4 + 3 * n
+  local apply = kinds:byte(n) == 1 and delete or insert
+  if apply(prefix .. ARGV[i] .. live_suffix, dead_names[n], ARGV[i + 1], ARGV[i + 2]) then
     changed = changed + 1
   end
 end
