@@ -62,3 +62,21 @@ SUBSCRIBED_BYTES = 32 * MIB
 
 MEMBER_BYTES = 1 * KIB
 """A cluster member's zone, info and job names, together."""
+
+VALUE_BYTES = 2 * MIB
+"""The state of one replicated value, as JSON."""
+
+REGISTER_BYTES = 256 * KIB
+"""The JSON that one register holds."""
+
+MAP_DEPTH = 16
+"""Replicated maps inside each other."""
+
+WATCHERS = 10_000
+"""Live feeds open on one process. One more is told to try again, or elsewhere."""
+
+WATCH_BACKLOG_BYTES = 8 * MIB
+"""Events that a watcher has yet to take. Past it, the watcher is dropped."""
+
+WATCH_BURST = 1000
+"""Items of one feed, in one write, that watchers get one by one. Past it, they reload."""
