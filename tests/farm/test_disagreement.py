@@ -13,7 +13,8 @@ from tests.support.model import ModelRows, ModelSets
 
 QUORUMS = [(0, 1), (0, 2), (1, 2), (0, 1, 2)]
 KEYS = [b"", b"a", b"a+", b"a\x00", b"b", b"c*", b"\xff"]
-MEMBERS = [b"", b"\x00", b"\xff", b"Z", *(b"m%d" % n for n in range(16))]
+MEMBERS = [b"", b"\x00", b"\xff", b"Z", *(b"m%d" % n for n in range(8))]
+MEMBERS += [b"prefix" + end for end in (b"", b"\x00", b"\x00\x00", b"\xff", b"prefixa", b"prefixB")]
 
 
 def some_entries(rng, count):

@@ -9,12 +9,23 @@ local by_score = ascending and 'ZRANGEBYSCORE' or 'ZREVRANGEBYSCORE'
 local by_rank = ascending and 'ZRANGE' or 'ZREVRANGE'
 local FIRST_KEY = 11
 
+-- words[at][text] is the six bytes of a text from `at` on, as a number, once it has been needed.
+local words = {}
+
+local function word(known, text, at)
+  local number = struct.unpack('>I6', text:sub(at, at + 5) .. '\0\0\0\0\0')
+  known[text] = number
+  return number
+end
+
 -- Whether a is read before b. Lua's own < follows the server's locale, and not the bytes.
 local function precedes(a, b)
   if a == b then return false end
   if not ascending then a, b = b, a end
-  for i = 1, math.min(#a, #b) do
-    local x, y = a:byte(i), b:byte(i)
+  for at = 1, #a < #b and #a or #b, 6 do
+    local known = words[at] or {}
+    words[at] = known
+    local x, y = known[a] or word(known, a, at), known[b] or word(known, b, at)
     if x ~= y then return x < y end
   end
   return #a < #b
