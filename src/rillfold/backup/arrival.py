@@ -18,11 +18,11 @@ class Arrival:
         self._head, self._state, self._region = head, state, region
         self._old = old = decode_stream(state.stream)
         self._partitions = old.partitions
+        self._reachable = {source.id for source in state.sources}
         self.name, self.dropped = old.name, old.dropped
         self.due = False
         """Whether it is still to be brought in: neither dropped, nor in the target already."""
         self.sealed: list[Extent] = []
-        """The sources that the target's own log does not hold."""
         self.warnings: list[str] = []
 
     @property
@@ -47,29 +47,13 @@ class Arrival:
                 f"The backup has the stream {self.name!r}, and streams need a log."
                 " Give this store one: --log kafka://HOST:PORT."
             )
-        # With a multiple, each old share of a batch splits into new ones, so a retry still fits.
-        if self._head.local_log and log.partitions % self._partitions == 0:
+        if self._old.topic.foreign:
+            await self._find_topic(log)
+        elif log.partitions % self._partitions == 0:
+            # Each old share of a batch splits into new ones, so a retry meets its own keys.
             self._partitions = log.partitions
-        [extents] = await log.extents([self._old.topic._replace(partitions=self._partitions)])
-        held = {extent.source: extent for extent in extents if extent.end}
-        ends = {source.id: source.end for source in self._state.sources}
-        known = {extent.source: extent.end for extent in extents if extent.source in ends}
-        if (held and ends and not known) or any(end < ends[id] for id, end in known.items()):
-            raise Conflict(
-                f"This log already has other events for {self.name!r} than the backup's, from"
-                " another store with a stream of that name. Give this store a log of its own."
-            )
-        if held:
-            self._partitions = self._old.partitions
-            self.warnings.append(
-                f"{self.name!r} goes on in the log that it had, and counts what came after the"
-                " backup too. Stop using the store that it came from."
-            )
-        self.sealed = [
-            Extent(-1 - age, source.id, source.start, source.end)
-            for age, source in enumerate(self._state.sources)
-            if source.id not in held or held[source.id].start > source.start
-        ]
+        sources = enumerate(self._state.sources)
+        self.sealed = [Extent(-1 - age, s.id, s.start, s.end) for age, s in sources]
         if self._stranded:
             self.warnings.append(
                 f"{self.name!r} was being rebuilt from a log that is not in the backup."
@@ -79,13 +63,13 @@ class Arrival:
 
     @cached_property
     def stream(self) -> Stream:
-        old, carried = self._old, {source.id for source in self._state.sources}
+        old, reachable = self._old, self._reachable
         return replace(
             old,
             generation=old.generation + 1,
             partitions=self._partitions,
             restored=self._head.id,
-            targets={source: end for source, end in old.targets.items() if source in carried},
+            targets={source: end for source, end in old.targets.items() if source in reachable},
             log_since_us=self._head.began_us if self._stranded else old.log_since_us,
             late=sorted({*old.late, *self._stranded}),
         )
@@ -110,15 +94,26 @@ class Arrival:
             for ids in templates
         }
 
+    async def _find_topic(self, log: Log) -> None:
+        """A user's topic stays where it is, and the stream reads on from its progress."""
+        [extents] = await log.extents([self._old.topic])
+        self._reachable = {extent.source for extent in extents}
+        read = {source for made in self._state.progress.values() for source in made.positions}
+        if read and not read & self._reachable:
+            self.warnings.append(
+                f"The topic {self._old.topic.name!r} is not the one that {self.name!r} had been"
+                " reading, so all of its events are added to the restored totals."
+            )
+
     @cached_property
     def _stranded(self) -> list[bytes]:
-        """The views of a rebuild that had yet to fold a source which is not in the file."""
-        old, carried = self._old, {source.id for source in self._state.sources}
+        """The views of a rebuild that had yet to fold a source which is out of reach."""
+        old, reachable = self._old, self._reachable
         return [
             view_id
             for view_id in old.wanted.ids() - old.serving.ids()
             if any(
-                source not in carried and self._state.progress[view_id].at(source).offset < end
+                source not in reachable and self._state.progress[view_id].at(source).offset < end
                 for source, end in old.targets.items()
             )
         ]

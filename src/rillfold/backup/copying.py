@@ -24,8 +24,8 @@ STEP_ITEMS = 250
 
 
 class Copier:
-    def __init__(self, engine: Engine, retry: Retry) -> None:
-        self._engine, self._retry = engine, retry
+    def __init__(self, engine: Engine, private: set[str], retry: Retry) -> None:
+        self._engine, self._private, self._retry = engine, private, retry
 
     async def parts(self) -> list[AsyncIterator[Data]]:
         """One for each space, to be run in order.
@@ -36,7 +36,7 @@ class Copier:
         spaces = await self._retry(self._engine.spaces)
         return [
             # Sealed sources are read through the log.
-            *map(self._rows, sorted(spaces.rows - {sealed.SPACE})),
+            *map(self._rows, sorted(spaces.rows - self._private - {sealed.SPACE})),
             # A feed's first entries may have come since the spaces were listed.
             *map(self._sets, sorted(spaces.sets | {layers.SPACE})),
             *map(self._guarded, sorted(spaces.guarded)),

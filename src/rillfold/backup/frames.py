@@ -18,7 +18,6 @@ class Head(_Frame):
     id: bytes
     began_us: int
     region: str
-    local_log: bool
 
 
 class Entries(_Frame):

@@ -86,7 +86,7 @@ class Restore:
                 self._counts[type(frame)] += len(frame.items)
                 self._capped |= self._is_capped(frame)
         present = {stream.name: stream for stream in await self._retry(self._catalog.all)}
-        log = self._streams.log.live if self._streams else None
+        log = self._streams.log if self._streams else None
         for arrival in self._arrivals:
             await self._retry(partial(arrival.check, present.get(arrival.name), log))
 
@@ -146,6 +146,8 @@ class Restore:
             await self._retry(partial(streams.announce, arrival.name))
 
     async def _fold(self, streams: Streams, stream: Stream) -> None:
+        if stream.input.foreign:
+            return  # The user's topic is read on from where its views had got to.
         [extents] = await self._retry(partial(streams.log.extents, [stream.topic]))
         while await self._retry(partial(streams.folder.step, stream, extents, stream.views)):
             self._progress(WRITTEN, self._written)

@@ -22,12 +22,13 @@ FOLLOW_S = 5.0
 
 
 async def save(
-    engine: Engine, log: Log | None, path: Path, progress: Progress, retry: Retry
+    engine: Engine, log: Log | None, private: set[str], path: Path, progress: Progress, retry: Retry
 ) -> Backup:
-    head = Head(os.urandom(16), now_us(), engine.region, bool(log and log.local))
+    """`private` names the spaces of rows that are about this store, and must not reach another."""
+    head = Head(os.urandom(16), now_us(), engine.region)
     tail = Tail(engine, log, retry)
     with file.writing(path) as writer:
-        async for share, frame in _frames(head, Copier(engine, retry), tail):
+        async for share, frame in _frames(head, Copier(engine, private, retry), tail):
             if not isinstance(frame, Data) or frame.items:
                 await in_thread(partial(writer.write, frame))
             progress(share, writer.counts.total())

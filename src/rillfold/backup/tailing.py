@@ -133,7 +133,7 @@ class Tail:
                 f"{stream.name!r} has events from other regions ({', '.join(sorted(others))})."
                 " The backup has their totals as far as they had arrived, but not their logs."
             )
-        if self._engine.region in regions:
+        if self._engine.region in regions and not stream.topic.foreign:
             self.warnings.append(
                 f"{stream.name!r} has events from another log than this one."
                 " The backup has their totals as far as they were folded, but not that log."
@@ -155,6 +155,9 @@ class Tail:
         self.holdings |= {held: note for held, _, note in notes if note}
 
     async def _extents(self, stream: Stream) -> list[Extent]:
+        """Those to copy. A user's own topic is not the store's data."""
+        if stream.topic.foreign:
+            return []
         [extents] = await self._retry(partial(self._log.extents, [stream.topic]))
         return extents
 
@@ -176,5 +179,4 @@ def _live(streams: Sequence[Stream]) -> list[Stream]:
 
 
 def _starts(extents: Sequence[Extent]) -> dict[bytes, int]:
-    """A source that is both sealed and live starts where it is listed first."""
-    return {extent.source: extent.start for extent in reversed(extents)}
+    return {extent.source: extent.start for extent in extents}

@@ -7,12 +7,14 @@ from rillfold.backup.restoring import Restore
 from rillfold.backup.saving import save
 from rillfold.backup.types import Backup, Progress, Retry
 from rillfold.errors import Unsupported
+from rillfold.operations import identity
 from rillfold.operations.store import Store
 
 
 async def back_up(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:
     store = _direct(store)
-    return await save(store.engine, store.streams.log if store.log else None, path, progress, retry)
+    log = store.streams.log if store.log else None
+    return await save(store.engine, log, {identity.SPACE}, path, progress, retry)
 
 
 async def restore(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:

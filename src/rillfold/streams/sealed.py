@@ -26,23 +26,23 @@ class SealedLog(Log):
     """A log, with the sealed sources of each restored topic before its own partitions."""
 
     def __init__(self, live: Log, engine: Engine) -> None:
-        self.live, self._engine, self._rows = live, engine, engine.rows
+        self._live, self._engine, self._rows = live, engine, engine.rows
         self.partitions, self.local = live.partitions, live.local
 
     async def append(
         self, topic: Topic, time_us: int, payloads: Sequence[tuple[int, bytes]]
     ) -> None:
-        await self.live.append(topic, time_us, payloads)
+        await self._live.append(topic, time_us, payloads)
 
     async def extents(self, topics: Sequence[Topic]) -> list[list[Extent]]:
-        found = await self.live.extents(topics)
+        found = await self._live.extents(topics)
         return [
             await self._sources(topic) + extents if topic.restored else extents
             for topic, extents in zip(topics, found, strict=True)
         ]
 
     async def share(self, topics: Sequence[Topic]) -> list[list[Extent] | RillfoldError]:
-        shares = await self.live.share(topics)
+        shares = await self._live.share(topics)
         for index, (topic, found) in enumerate(zip(topics, shares, strict=True)):
             if topic.restored and isinstance(found, list):
                 shares[index] = await self._sources(topic) + found
@@ -50,7 +50,7 @@ class SealedLog(Log):
 
     async def read(self, topic: Topic, partition: int, offset: int, max_bytes: int) -> Fetched:
         if partition >= 0:
-            return await self.live.read(topic, partition, offset, max_bytes)
+            return await self._live.read(topic, partition, offset, max_bytes)
         extent = await self._source(topic, partition)
         start = max(offset, extent.start)
         index = _index_row(topic, extent.source)
@@ -70,11 +70,11 @@ class SealedLog(Log):
         return Fetched(extent.source, start, end, records)
 
     async def wait(self, timeout_s: float) -> None:
-        await self.live.wait(timeout_s)
+        await self._live.wait(timeout_s)
 
     async def trim(self, topic: Topic, partition: int, offset: int, time_us: int) -> None:
         if partition >= 0:
-            await self.live.trim(topic, partition, offset, time_us)
+            await self._live.trim(topic, partition, offset, time_us)
             return
         extent = await self._source(topic, partition)
         start, bound = extent.start, min(offset, extent.end)
@@ -92,12 +92,12 @@ class SealedLog(Log):
             await self._rows.write(SPACE, [(index, c, size, None, 0) for c, size, _ in columns])
 
     async def drop(self, topic: Topic) -> None:
-        await self.live.drop(topic)
+        await self._live.drop(topic)
         if topic.restored:
             await purge_rows(self._engine, SPACE, _sources_row(topic))
 
     async def close(self) -> None:
-        await self.live.close()
+        await self._live.close()
 
     async def keep(self, topic: Topic, source: bytes, records: Sequence[Record]) -> None:
         """Stores records of a source that is yet to be sealed. A repeat must be cut the same."""
