@@ -149,8 +149,6 @@ def _node(home: Path, count: int, tuned: bool) -> Java:
         "cassandra.auth_bcrypt_gensalt_log2_rounds": 4,
         # Nodes with fixed tokens and no data need not wait for each other to start.
         "cassandra.allow_unsafe_join": "true",
-        # Otherwise every schema change flushes and syncs a dozen system tables.
-        "cassandra.test.flush_local_schema_changes": "false",
         "io.netty.tryReflectionSetAccessible": "true",
         "logback.configurationFile": home / "logback.xml",
     }
