@@ -39,6 +39,12 @@ VIEWS = 200
 DEFINITION_BYTES = 256 * KIB
 """A stream's definition, as JSON."""
 
+DEAD_LETTERS = 1000
+"""Unreadable records that are kept from each partition of a source. All of them are counted."""
+
+DEAD_LETTER_BYTES = 2 * KIB
+"""How much of an unreadable record is kept."""
+
 BY_FIELDS = 8
 """Fields in a metric's `by`. Each one doubles the totals that an event updates."""
 

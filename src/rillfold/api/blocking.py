@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, Self
 
-from rillfold.api.bridge import Blocking, Bridge, blocking, buffered
+from rillfold.api.bridge import Blocking, Bridge, blocking, eager
 from rillfold.api.cluster import AsyncCluster
 from rillfold.api.database import AsyncDatabase, open_async
 from rillfold.api.feeds import AsyncFeeds
@@ -24,16 +24,16 @@ class Feeds(Blocking[AsyncFeeds]):
     remove_many = blocking(AsyncFeeds.remove_many)
     edit = blocking(AsyncFeeds.edit)
     edit_many = blocking(AsyncFeeds.edit_many)
-    get = blocking(AsyncFeeds.get)
+    get = eager(AsyncFeeds.get)
     get_many = blocking(AsyncFeeds.get_many)
-    read = blocking(AsyncFeeds.read)
+    read = eager(AsyncFeeds.read)
     follow = blocking(AsyncFeeds.follow)
     follow_many = blocking(AsyncFeeds.follow_many)
     unfollow = blocking(AsyncFeeds.unfollow)
     unfollow_many = blocking(AsyncFeeds.unfollow_many)
-    follows = blocking(AsyncFeeds.follows)
-    following = blocking(AsyncFeeds.following)
-    followers = blocking(AsyncFeeds.followers)
+    follows = eager(AsyncFeeds.follows)
+    following = eager(AsyncFeeds.following)
+    followers = eager(AsyncFeeds.followers)
 
 
 class Streams(Blocking[AsyncStreams]):
@@ -44,6 +44,7 @@ class Streams(Blocking[AsyncStreams]):
     send = blocking(AsyncStreams.send)
     load = blocking(AsyncStreams.load)
     wait = blocking(AsyncStreams.wait)
+    dead_letters = blocking(AsyncStreams.dead_letters)
     get = blocking(AsyncStreams.get)
     list = blocking(AsyncStreams.list)
     drop = blocking(AsyncStreams.drop)
@@ -55,9 +56,9 @@ class Stats(Blocking[AsyncStats]):
 
     part = "stats"
     query = blocking(AsyncStats.query)
-    count = buffered(AsyncStats.count)
-    unique = buffered(AsyncStats.unique)
-    observe = buffered(AsyncStats.observe)
+    count = eager(AsyncStats.count)
+    unique = eager(AsyncStats.unique)
+    observe = eager(AsyncStats.observe)
     flush = blocking(AsyncStats.flush)
 
 

@@ -13,7 +13,7 @@ from rillfold.concurrency import compute
 from rillfold.errors import Invalid
 from rillfold.operations import streams as ops
 from rillfold.streams.definition import Definition
-from rillfold.streams.types import Loaded, StreamInfo
+from rillfold.streams.types import DeadLetters, Loaded, StreamInfo
 
 
 class AsyncStreams:
@@ -81,6 +81,13 @@ class AsyncStreams:
     async def wait(self, stream: str) -> None:
         """Returns once every view shows every event acknowledged so far."""
         await self._backend.call(ops.wait_for_views, ops.Named(stream))
+
+    async def dead_letters(
+        self, stream: str, *, limit: int = 100, partition: int | None = None
+    ) -> DeadLetters:
+        """How many records of a stream's `source` could not be read, and the latest of them."""
+        request = ops.FindDeadLetters(stream, limit, partition)
+        return await self._backend.call(ops.list_dead_letters, request)
 
     async def get(self, stream: str) -> StreamInfo:
         """A stream's definition. Raises `NotFound` if there is none."""

@@ -15,6 +15,7 @@ COMMANDS = {
     "define": ("streams", "Store a stream's definition."),
     "load": ("streams", "Send files of events to a stream."),
     "streams": ("streams", "List the streams."),
+    "dead-letters": ("streams", "List the records that a stream could not read."),
     "drop": ("streams", "Drop a stream and all that it made."),
     "stats": ("stats", "Query a metric."),
     "feed": ("feeds", "Show a page of a feed."),

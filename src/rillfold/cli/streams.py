@@ -1,4 +1,4 @@
-"""`rillfold define`, `load`, `streams` and `drop`."""
+"""`rillfold define`, `load`, `streams`, `dead-letters` and `drop`."""
 
 from pathlib import Path
 from typing import Any
@@ -90,6 +90,26 @@ def streams(as_json: bool, **given: Any) -> None:
     else:
         rows = [(s.name, len(s.definition.feeds), ", ".join(s.definition.metrics)) for s in found]
         print_table(["stream", "feed rules", "metrics"], rows)
+
+
+@click.command()
+@click.argument("stream")
+@click.option("--limit", type=int, default=20, show_default=True, help="Records to show.")
+@click.option("--partition", type=int, help="Only this partition.")
+@store_options
+@json_option
+def dead_letters(
+    stream: str, limit: int, partition: int | None, as_json: bool, **given: Any
+) -> None:
+    """List the latest records of STREAM's source that could not be read, and why."""
+    with connect(**given) as db:
+        found = db.streams.dead_letters(stream, limit=limit, partition=partition)
+    if as_json:
+        print_json(found)
+        return
+    if rows := [(d.time, d.partition, d.offset, d.reason, d.text[:60]) for d in found.letters]:
+        print_table(["time", "partition", "offset", "reason", "begins"], rows)
+    note(f"{_some(found.count, 'dead letter')} in all.")
 
 
 @click.command()

@@ -4,7 +4,7 @@ tests/logs/test_conformance.py holds every log to this. A log keeps no reader's 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -82,10 +82,10 @@ class Log(ABC):
         """The partitions of each topic, covering every acknowledged append. A topic that was
         never used may have none."""
 
+    @abstractmethod
     async def share(self, topics: Sequence[Topic]) -> list[list[Extent] | RillfoldError]:
         """For a background folder, which calls this over and over with all of its topics: their
         extents, divided among such folders by `mine`, or why a topic cannot be reached."""
-        return [*await self.extents(topics)]
 
     @abstractmethod
     async def read(self, topic: Topic, partition: int, offset: int, max_bytes: int) -> Fetched:
@@ -114,6 +114,8 @@ def name_source(place: str, life: str, partition: int) -> bytes:
     return b"".join(hashes) + partition.to_bytes(2)
 
 
-def replaces(source: bytes, other: bytes) -> bool:
-    """Whether two sources belong to different lives of one topic."""
-    return source[:4] == other[:4] and source[4:8] != other[4:8]
+def is_other_life(source: bytes, known: Iterable[bytes]) -> bool:
+    """Whether a source's topic is among those known, but only as it was before or after it was
+    re-created."""
+    lives = {other[4:8] for other in known if other[:4] == source[:4]}
+    return bool(lives) and source[4:8] not in lives

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
+from rillfold.errors import RillfoldError, Unsupported
 from rillfold.logs.contract import SOURCE_BYTES, Extent, Fetched, Log, Record, Topic
 from rillfold.sqlite import Database
 
@@ -51,9 +52,15 @@ class SqliteLog(Log):
         self._appended.set()
 
     async def extents(self, topics: Sequence[Topic]) -> list[list[Extent]]:
+        for topic in (topic for topic in topics if topic.foreign):
+            raise _no_such_topics(topic)
         return await self._database.read(
             lambda connection: [_extents(connection, topic) for topic in topics]
         )
+
+    async def share(self, topics: Sequence[Topic]) -> list[list[Extent] | RillfoldError]:
+        own = iter(await self.extents([topic for topic in topics if not topic.foreign]))
+        return [_no_such_topics(topic) if topic.foreign else next(own) for topic in topics]
 
     async def read(self, topic: Topic, partition: int, offset: int, max_bytes: int) -> Fetched:
         def fetch(connection: sqlite3.Connection) -> Fetched:
@@ -106,6 +113,10 @@ class SqliteLog(Log):
 
     async def close(self) -> None:
         await self._database.close()
+
+
+def _no_such_topics(topic: Topic) -> Unsupported:
+    return Unsupported(f"Reading the topic {topic.name!r} needs --log kafka://HOST:PORT.")
 
 
 def _extents(connection: sqlite3.Connection, topic: Topic) -> list[Extent]:

@@ -5,11 +5,11 @@ from typing import Any
 from msgspec import Struct
 
 from rillfold import checks, limits
-from rillfold.errors import TooLarge
+from rillfold.errors import Invalid, TooLarge
 from rillfold.operations.declaration import Accepted, Done, Message, operation
 from rillfold.operations.store import Store
 from rillfold.streams.definition import Definition, parse_definition
-from rillfold.streams.types import Load, StreamInfo
+from rillfold.streams.types import DeadLetters, Load, StreamInfo
 
 JSON_LINES = "application/x-ndjson"
 KEY_HEADER = {"idempotency_key": "Idempotency-Key"}
@@ -47,6 +47,11 @@ class SendChunk(Named):
     load: str
     key: str
     events: bytes
+
+
+class FindDeadLetters(Named):
+    limit: int = 100
+    partition: int | None = None
 
 
 class StreamList(Struct, frozen=True):
@@ -115,6 +120,17 @@ async def wait_for_views(store: Store, request: Named) -> Done:
     """Reply once every view shows every event that was acknowledged before this request."""
     await store.streams.settle(await store.streams.get(request.stream))
     return Done()
+
+
+@operation("GET", "/v1/streams/{stream}/dead-letters")
+async def list_dead_letters(store: Store, request: FindDeadLetters) -> DeadLetters:
+    """Count the records of a stream's `source` that could not be read, and list the latest."""
+    from rillfold.streams import dead_letters
+
+    if not 0 <= request.limit <= limits.DEAD_LETTERS:
+        raise Invalid(f"`limit` is from 0 to {limits.DEAD_LETTERS:,}, not {request.limit}.")
+    stream = await store.streams.get(request.stream)
+    return await dead_letters.read(store.engine, stream, request.limit, request.partition)
 
 
 @operation("GET", "/v1/streams/{stream}/loads")

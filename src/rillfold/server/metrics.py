@@ -32,6 +32,12 @@ _LAG = Gauge(
     ["stream"],
     multiprocess_mode="livemostrecent",
 )
+_DEAD_LETTERS = Gauge(
+    "rillfold_dead_letters",
+    "Records of a stream's source that could not be read.",
+    ["stream"],
+    multiprocess_mode="livemostrecent",
+)
 _MEMBERS = Gauge(
     "rillfold_cluster_members",
     "Members of the cluster, as this server sees them.",
@@ -47,6 +53,8 @@ def render(store: Store) -> bytes:
     for stream in _streams_seen:
         lag = lags.get(stream, 0)
         _LAG.labels(stream).set(math.nan if lag is None else lag)
+    for stream, count in store.streams.dead_letters.items() if store.log else ():
+        _DEAD_LETTERS.labels(stream).set(count)
     reachable = [member.reachable for member in store.cluster.members]
     for label, value in (("true", True), ("false", False)):
         _MEMBERS.labels(label).set(reachable.count(value))

@@ -77,12 +77,26 @@ class Stream(Struct, frozen=True, dict=True, kw_only=True):
     direct: bool = False
     """Whether the definition follows from calls such as `stats.count`."""
     dropped: bool = False
+    letters: bytes | None = None
+    """The id that its dead letters are under, if it has a source. Each `Reading` has another."""
     restored: bytes | None = None
     """The id of the backup that it came from."""
 
     @property
     def topic(self) -> Topic:
         return Topic(self.id.hex(), self.partitions, restored=self.restored is not None)
+
+    @property
+    def input(self) -> Topic:
+        """What is folded: the user's topic, or else the stream's own."""
+        source = self.definition.source
+        return self.topic if source is None else Topic(source, 0, foreign=True)
+
+    @cached_property
+    def fed(self) -> list[bytes]:
+        """The views that fold `input`. Those of an earlier source stand still until replaced."""
+        source = self.definition.source
+        return [view_id for view_id, spec in self.views.items() if spec.reading.source == source]
 
     @property
     def rebuilding(self) -> bool:
@@ -102,6 +116,13 @@ class Stream(Struct, frozen=True, dict=True, kw_only=True):
     def digester(self) -> Digester:
         """Checks new events against the definition."""
         return Digester(self.definition.reading, [*map(self.view, sorted(self.wanted.ids()))])
+
+    def check_writable(self) -> None:
+        if (source := self.definition.source) is not None:
+            raise Invalid(
+                f"The stream {self.name!r} reads the topic {source!r}, and takes no events of its"
+                " own. Produce them to that topic."
+            )
 
     def view(self, view_id: bytes) -> View[Any]:
         return _build(view_id, self.views[view_id].identity)

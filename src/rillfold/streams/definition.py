@@ -59,12 +59,14 @@ class Retention(_Strict, frozen=True):
 
 
 class Reading(_Strict, frozen=True):
-    """How events are dated and told apart. Every view depends on it."""
+    """Where events come from, and how they are dated and told apart. Every view depends on it."""
 
     time: str | None = None
     timezone: str = "UTC"
     time_format: str | None = None
     id: str | None = None
+    source: str | None = None
+    """An existing topic of JSON events to read, in place of events that are sent."""
 
 
 class Definition(Reading, frozen=True):

@@ -18,12 +18,13 @@ from rillfold.concurrency import compute
 from rillfold.engines.contract import Cell, Engine
 from rillfold.errors import Unavailable
 from rillfold.feeds.service import Feeds
-from rillfold.logs.contract import Extent, Fetched, Log
+from rillfold.logs.contract import Extent, Fetched, Log, is_other_life
+from rillfold.streams import dead_letters, sources
 from rillfold.streams.catalog import SPACE, Stream
 from rillfold.streams.copies import find_copies, scope_of
 from rillfold.streams.definition import Reading
 from rillfold.streams.fields import Mask
-from rillfold.streams.progress import Position, progress_cells, read_progress
+from rillfold.streams.progress import Position, Progress, progress_cells, read_progress
 from rillfold.streams.runs import DigestCache, Run, read_run
 from rillfold.streams.views import Destination, View
 from rillfold.times import now_us
@@ -43,7 +44,7 @@ class Folder:
         self, stream: Stream, extents: Sequence[Extent], view_ids: Collection[bytes]
     ) -> bool:
         """Folds one run for each of these views that is behind. Says whether any was."""
-        behind = await self._behind(stream, extents, view_ids)
+        behind = await self._behind(stream, extents, set(view_ids).intersection(stream.fed))
         for extent, ids in behind:
             # Only to save work: whoever waits here usually finds the run done.
             async with self._turns.setdefault(extent.source, asyncio.Lock()):
@@ -54,6 +55,7 @@ class Folder:
         self, stream: Stream, extents: Sequence[Extent], view_ids: Collection[bytes]
     ) -> list[tuple[Extent, list[bytes]]]:
         progress = dict(zip(view_ids, await read_progress(self._engine, [*view_ids]), strict=True))
+        await self._note_re_creation(extents, progress)
         behind = []
         for extent in extents:
             lagging = (view_id for view_id in view_ids if progress[view_id].lag([extent]))
@@ -64,9 +66,24 @@ class Folder:
                     view_ids = set(view_ids).difference(view.id for view in views)
         return behind
 
+    async def _note_re_creation(
+        self, extents: Sequence[Extent], progress: dict[bytes, Progress]
+    ) -> None:
+        """Nobody can tell what a deleted topic held past a view's position, so that is a gap."""
+        start = Position(region=self._engine.region)
+        cells = [
+            cell
+            for view_id, made in progress.items()
+            for source in (extent.source for extent in extents if not extent.sealed)
+            if source not in made.positions and is_other_life(source, made.positions)
+            for cell in progress_cells(view_id, source, start, now_us())
+        ]
+        if cells:
+            await self._engine.rows.write(SPACE, cells)
+
     async def _step_source(self, stream: Stream, extent: Extent, view_ids: list[bytes]) -> None:
         """Views at the same offset share one reading of the log, asked for or not."""
-        views = stream.foldable(stream.views)
+        views = stream.foldable(stream.fed)
         groups: dict[tuple[int, Reading], dict[View[Any], Position]] = defaultdict(dict)
         progress = await read_progress(self._engine, [view.id for view in views])
         for view, made in zip(views, progress, strict=True):
@@ -74,13 +91,13 @@ class Folder:
             groups[position.offset, view.reading][view] = position
         for (offset, _), positions in groups.items():
             if offset < extent.end and any(view.id in view_ids for view in positions):
-                fetched = await self._log.read(stream.topic, extent.partition, offset, FETCH_BYTES)
+                fetched = await self._log.read(stream.input, extent.partition, offset, FETCH_BYTES)
                 if fetched.source != extent.source or fetched.end <= offset:
                     raise Unavailable(f"The log of {stream.name!r} changed while it was read.")
-                await self.fold(stream, fetched, positions)
+                await self.fold(stream, extent.partition, fetched, positions)
 
     async def fold(
-        self, stream: Stream, fetched: Fetched, positions: dict[View[Any], Position]
+        self, stream: Stream, partition: int, fetched: Fetched, positions: dict[View[Any], Position]
     ) -> int:
         """Folds a run into views that share an offset and a `Reading`. Returns where it ended."""
         views = list(positions)
@@ -92,12 +109,14 @@ class Folder:
 
         skipped = dict.fromkeys(views, 0)
         if run.batches:
-            firsts = await self._firsts(stream, source, run, views[0].reading)
+            firsts = await self._firsts(stream, partition, source, run, views[0].reading)
             destination = Destination(self._engine, self._feeds, source, run.end)
             for view in views:
                 content, offsets = await compute(len(firsts), partial(_gather, view, run, firsts))
                 await view.fold(destination, content, offsets)
                 skipped[view] = _count_skipped(view, run, firsts)
+            if views[0].reading == stream.definition.reading:
+                await dead_letters.keep(self._engine, stream, partition, fetched, run)
         cells: list[Cell] = []
         for view, before in positions.items():
             after = Position(run.end, before.skipped + skipped[view], self._engine.region)
@@ -105,7 +124,9 @@ class Folder:
         await self._engine.rows.write(SPACE, cells)
         return run.end
 
-    async def _firsts(self, stream: Stream, source: bytes, run: Run, reading: Reading) -> Mask:
+    async def _firsts(
+        self, stream: Stream, partition: int, source: bytes, run: Run, reading: Reading
+    ) -> Mask:
         """Which events are not copies, by their batch's key or by their own id."""
         region = self._engine.region
         keyed = {n: (b.key, run.offsets[n], 0) for n, b in enumerate(run.batches) if b.key}
@@ -116,6 +137,9 @@ class Folder:
         firsts = run.per_event(first_batches.tolist())
         if reading.id is not None:
             events, sightings = await compute(len(firsts), partial(_sightings, run, firsts))
+            if reading.source is not None:
+                apart = partial(sources.within_partition, reading.source, partition, sightings)
+                sightings = await compute(len(sightings), apart)
             scope = scope_of(stream.id, region, reading.id)
             copies = await find_copies(self._engine, scope, source, sightings)
             firsts[events] = np.logical_not(copies)

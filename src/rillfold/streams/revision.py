@@ -12,6 +12,7 @@ from rillfold.streams.catalog import Lineup, Stream, ViewSpec, derive_id
 from rillfold.streams.definition import Definition
 from rillfold.streams.digest import Digester
 from rillfold.streams.progress import Progress
+from rillfold.streams.sources import check_source
 from rillfold.times import now_us
 
 
@@ -63,6 +64,7 @@ def revise(stream: Stream, definition: Definition, history: History, *, force: b
         return view_id
 
     Digester(reading, [])
+    check_source(definition)
     metrics = {}
     for name, metric in definition.metrics.items():
         every = tuple(grain for grain in GRAINS if grain in metric.every)
@@ -75,12 +77,16 @@ def revise(stream: Stream, definition: Definition, history: History, *, force: b
     if not force and (log_since_us or any(extent.start for extent in history.extents)):
         _refuse_losses(stream, wanted)
     new = sorted(views.keys() - stream.views.keys())
+    letters = stream.letters
+    if reading != stream.definition.reading:
+        letters = None if reading.source is None else derive_id(stream.id, generation)
     revised = replace(
         stream,
         generation=generation,
         definition=definition,
         views=views,
         wanted=wanted,
+        letters=letters,
         targets=history.targets(),
         log_since_us=log_since_us,
         late=stream.late + new if log_since_us else [],

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rillfold import limits
 from rillfold.logs.contract import Fetched
+from rillfold.streams import sources
 from rillfold.streams.digest import Digest, Digester
 from rillfold.streams.intake import BATCH_ROWS, Parcel
 from rillfold.streams.records import Batch, arrivals
@@ -99,9 +100,10 @@ def _digests(
             yield waiting, digester.digest(digester.parse(b"".join(lines), events), arrivals_us)
             waiting, lines, events, size = [], [], 0, 0
 
+    foreign = views[0].reading.source is not None
     for record in fetched.records:
-        batch = Batch.decode(record.payload)
-        if digest := cache.take(batch, views):
+        batch = sources.as_batch(record) if foreign else Batch.decode(record.payload)
+        if not foreign and (digest := cache.take(batch, views)):
             yield from read_waiting()
             yield [batch], digest
             continue

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -10,12 +11,12 @@ from msgspec.structs import replace
 from rillfold import checks
 from rillfold.concurrency import compute, logger
 from rillfold.engines.contract import Engine, prefixed
-from rillfold.errors import Invalid, NotFound, RillfoldError, suggestion
+from rillfold.errors import Conflict, Invalid, NotFound, RillfoldError, Unavailable, suggestion
 from rillfold.feeds.service import Feeds
-from rillfold.logs.contract import Extent, Log
+from rillfold.logs.contract import Extent, Log, is_other_life
 from rillfold.stats.query import answer
 from rillfold.stats.types import Answer, Query
-from rillfold.streams import intake, revision
+from rillfold.streams import dead_letters, intake, revision, sources
 from rillfold.streams.catalog import SPACE, Catalog, Stream
 from rillfold.streams.definition import Definition
 from rillfold.streams.folder import BYTES_PER_ITEM, Folder
@@ -45,6 +46,8 @@ class Streams:
         self.lags: dict[str, int | None] = {}
         """For each stream, how many records the background fold last found unfolded, or None if
         it could not tell."""
+        self.dead_letters: dict[str, int] = {}
+        """For each stream with a source, how many the background fold last counted."""
 
     async def get(self, name: str) -> Stream:
         return await self.catalog.get(checks.label(name, "stream"))
@@ -59,8 +62,12 @@ class Streams:
         self, name: str, definition: Definition, *, force: bool = False, direct: bool = False
     ) -> Stream:
         stream = await self.get_or_blank(name)
-        [extents] = await self.log.extents([stream.topic])
-        progress = await read_progress(self.engine, list(stream.views))
+        sources.check_source(definition)
+        if definition.source != stream.definition.source and not force:
+            await self._refuse_leaving_history(stream)
+        redefined = replace(stream, definition=definition)
+        [extents] = await self.log.extents([redefined.input])
+        progress = await read_progress(self.engine, redefined.fed)
         history = revision.History(extents, progress, self.engine.region)
         revised = replace(revision.revise(stream, definition, history, force=force), direct=direct)
         same = (stream.definition, stream.wanted, stream.direct)
@@ -83,6 +90,7 @@ class Streams:
 
     async def send(self, stream: Stream, body: bytes, media_type: str, key: bytes | None) -> int:
         """Logs all of a body's events, or none."""
+        stream.check_writable()
         work = partial(intake.pack_body, stream, body, media_type, key)
         return await self.append(stream, await compute(len(body) // BYTES_PER_ITEM, work))
 
@@ -92,6 +100,7 @@ class Streams:
 
     async def append(self, stream: Stream, parcels: Sequence[Parcel]) -> int:
         """Returns how many events that was."""
+        stream.check_writable()
         if parcels:
             self.folder.cache.add(parcels)
             payloads = [(parcel.partition, parcel.batch.encode()) for parcel in parcels]
@@ -100,13 +109,13 @@ class Streams:
 
     async def settle(self, stream: Stream, view_ids: Collection[bytes] | None = None) -> bool:
         """Folds all that is acknowledged into these views, or all. Says whether that took work."""
-        [extents] = await self.log.extents([stream.topic])
+        [extents] = await self.log.extents([stream.input])
         worked = False
         while await self.folder.step(
             stream, extents, stream.views if view_ids is None else view_ids
         ):
             worked = True
-        return await self._switch(stream) or worked
+        return await self._switch(stream, extents) or worked
 
     async def catch_up_layers(self, names: Collection[str]) -> bool:
         worked = False
@@ -116,7 +125,8 @@ class Streams:
                 if not stream.dropped:
                     # Changed rules are shown only once every view of the stream is ready.
                     unchanged = stream.wanted.layers == stream.serving.layers
-                    worked |= await self.settle(stream, stream.wanted.layers if unchanged else None)
+                    view_ids = stream.wanted.layers if unchanged else None
+                    worked |= bool(await self._catch_up(stream, view_ids))
         return worked
 
     async def query(self, name: str, metric: str, query: Query, *, sketches: bool) -> Answer:
@@ -125,9 +135,8 @@ class Streams:
             hint = suggestion(metric, metrics) or f" It has: {', '.join(metrics) or 'none'}."
             raise NotFound(f"The stream {name!r} has no metric {metric!r}.{hint}")
         view_id = metrics[metric]
-        if self.log.local:
-            await self.settle(stream, [view_id])
-        rebuilding = not self.log.local and view_id not in stream.serving.ids()
+        current = self.log.local and await self._catch_up(stream, [view_id]) is not None
+        rebuilding = not current and view_id not in stream.serving.ids()
         if rebuilding:
             view_id = stream.serving.metrics.get(metric, view_id)
         view = stream.view(view_id)
@@ -135,7 +144,7 @@ class Streams:
             raise Invalid(f"{metric!r} is not a metric.")
 
         # Read before the totals, so that the lag is never understated.
-        extents = [] if self.log.local else await self._extents_if_known(stream)
+        extents = [] if current else await self._extents_if_known(stream)
         [progress] = await read_progress(self.engine, [view_id])
         found = await answer(
             self.engine, view.stat, query, stream.keep_us, now_us(), sketches=sketches
@@ -157,6 +166,7 @@ class Streams:
         return [msgspec.json.decode(value or b"", type=Load) for _, _, value in columns]
 
     async def note_load(self, stream: Stream, load: Load) -> None:
+        stream.check_writable()
         column = checks.name(load.head + load.id, "A load's id")
         cell = (stream.id + b"loads", column, int(load.done), msgspec.json.encode(load), 0)
         await self.engine.rows.write(SPACE, [cell])
@@ -172,22 +182,26 @@ class Streams:
             await self._publish(stream)
         streams = [stream for stream in streams if not stream.dropped]
         self.lags = {stream.name: self.lags.get(stream.name, 0) for stream in streams}
+        self.dead_letters = {s.name: self.dead_letters.get(s.name, 0) for s in streams if s.letters}
         worked, failure = False, None
-        topics = [stream.topic for stream in streams]
+        topics = [stream.input for stream in streams]
         for stream, extents in zip(streams, await self.log.share(topics), strict=True):
             if isinstance(extents, RillfoldError):
-                if self._folded.get(stream.name) != type(extents):
+                if self._folded.get(stream.name) is not type(extents):
                     logger.warning("The stream %r waits for its log: %s", stream.name, extents)
                 self.lags[stream.name], self._folded[stream.name] = None, type(extents)
                 continue
             if self._folded.get(stream.name) == (state := (stream.stamp, extents)):
                 continue
             try:
-                progress = await read_progress(self.engine, list(stream.views))
+                if stream.letters:
+                    found = await dead_letters.read(self.engine, stream, 0)
+                    self.dead_letters[stream.name] = found.count
+                progress = await read_progress(self.engine, stream.fed)
                 self.lags[stream.name] = max((made.lag(extents) for made in progress), default=0)
                 if await self.folder.step(stream, [e for e in extents if e.mine], stream.views):
                     worked = True
-                elif not await self._switch(stream) and not stream.rebuilding:
+                elif not await self._switch(stream, extents) and not stream.rebuilding:
                     self._folded[stream.name] = None if self.lags[stream.name] else state
             except Exception as error:
                 failure = error  # One stream's trouble must not hold up the others.
@@ -204,20 +218,39 @@ class Streams:
     async def sweep(self) -> None:
         await self._sweeper.sweep()
 
+    async def _refuse_leaving_history(self, stream: Stream) -> None:
+        if any(made.positions for made in await read_progress(self.engine, stream.fed)):
+            raise Conflict(
+                f"With another `source`, every view of {stream.name!r} is rebuilt without the"
+                " events that it has counted so far. Define a new stream, or force the change."
+            )
+
+    async def _catch_up(self, stream: Stream, view_ids: Collection[bytes] | None) -> bool | None:
+        """Settles before a read. None if the user's topic is out of reach, which fails no read."""
+        if not stream.input.foreign:
+            return await self.settle(stream, view_ids)
+        if await self._extents_if_known(stream) is not None:
+            with suppress(Unavailable):
+                return await self.settle(stream, view_ids)
+        return None
+
     async def _extents_if_known(self, stream: Stream) -> list[Extent] | None:
         """The totals are in the store, so a query is worth answering without its log."""
         try:
-            [extents] = await asyncio.wait_for(self.log.extents([stream.topic]), LAG_WAIT_S)
+            [extents] = await asyncio.wait_for(self.log.extents([stream.input]), LAG_WAIT_S)
         except (RillfoldError, TimeoutError):
             return None
         return extents
 
-    async def _switch(self, stream: Stream) -> bool:
+    async def _switch(self, stream: Stream, extents: Sequence[Extent] = ()) -> bool:
         """Lets the wanted views serve, once they have all reached their targets."""
         if not stream.rebuilding:
             return False
         progress = await read_progress(self.engine, list(stream.wanted.ids()))
-        targets = stream.targets.items()
+        present = [extent.source for extent in extents]
+        targets = [
+            target for target in stream.targets.items() if not is_other_life(target[0], present)
+        ]
         if any(made.at(source).offset < end for made in progress for source, end in targets):
             return False
         await self.catalog.put(switched := stream.switched())

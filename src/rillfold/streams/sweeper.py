@@ -90,7 +90,7 @@ class Sweeper:
         stream = await self._catalog.latest(name)
         if stream is None or stream.dropped or "log" not in stream.keep_us:
             return
-        progress = await read_progress(self._engine, list(stream.views))
+        progress = await read_progress(self._engine, stream.fed)
         [extents] = await self._log.extents([stream.topic])
         for extent in extents:
             folded = min((made.at(extent.source).offset for made in progress), default=extent.end)
@@ -105,5 +105,5 @@ async def note_holdings(engine: Engine, notes: Iterable[tuple[bytes, Holding]]) 
 
 
 def holdings(stream: Stream) -> dict[bytes, Holding]:
-    views = dict.fromkeys(stream.views, Holding(stream.name))
+    views = dict.fromkeys(filter(None, [*stream.views, stream.letters]), Holding(stream.name))
     return {stream.id: Holding(stream.name, stream.topic), **views}

@@ -41,3 +41,26 @@ class Loaded(Struct, frozen=True):
     skipped: int
     problems: list[str]
     """Why rows were skipped: the first thousand of them."""
+
+
+class DeadLetter(Struct, frozen=True):
+    """A record of a stream's `source` that could not be read."""
+
+    partition: int
+    offset: int
+    time: datetime
+    """The record's own timestamp."""
+    reason: str
+    partly_read: bool
+    """Whether some of the stream's metrics or feed rules could read it, and took it."""
+    text: str
+    """How its value begins."""
+    size: int
+    """Of its whole value, in bytes."""
+
+
+class DeadLetters(Struct, frozen=True):
+    count: int
+    """All there have been, including those that are no longer kept."""
+    letters: list[DeadLetter]
+    """The latest first."""

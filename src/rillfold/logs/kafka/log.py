@@ -4,15 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-from confluent_kafka.admin import OffsetSpec
-
 from rillfold.errors import Invalid, NotFound, RillfoldError, Unavailable
 from rillfold.logs.contract import Extent, Fetched, Log, Topic
 from rillfold.logs.kafka.address import Address
 from rillfold.logs.kafka.clients import Clients
 from rillfold.logs.kafka.group import Group
 from rillfold.logs.kafka.reader import Reader
-from rillfold.logs.kafka.topics import Found, Shape, Topics
+from rillfold.logs.kafka.topics import LATEST, Found, Shape, Topics
 from rillfold.logs.kafka.writer import Writer
 
 PEEK_S = 0.1
@@ -88,7 +86,7 @@ class KafkaLog(Log):
             if (start := max(offset, extent.start)) >= extent.end:
                 return Fetched(extent.source, start, start, [])
             fetched = await self._reader.read(name, extent, start, max_bytes, foreign=topic.foreign)
-            # Records do not name their topic's id. If it was the same before and after, it is theirs.
+            # Records do not carry their topic's id, so it must be the same before and after.
             shape = (await self._topics.shapes([name]))[name]
             if not isinstance(shape, Shape):
                 raise shape
@@ -100,7 +98,7 @@ class KafkaLog(Log):
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 while not await self._is_stirred(PEEK_S):
-                    ends = await self._topics.offsets(self._watched, OffsetSpec.latest())
+                    ends = await self._topics.offsets(self._watched, LATEST)
                     if ends != self._watched:
                         break
         self._stirred.clear()

@@ -13,7 +13,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from rillfold.concurrency import Batcher
@@ -31,6 +31,7 @@ REPLICAS = 3
 PATIENCE_S = 0.1
 """How long a caller waits for news of a topic that could not be reached last time."""
 SETTLING_S = 0.02
+EARLIEST, LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 _SETTINGS = {
     "cleanup.policy": "delete",
@@ -157,7 +158,7 @@ class Topics:
             for partition in range(len(shape.sources))
         ]
         starts, ends = await asyncio.gather(
-            self.offsets(places, OffsetSpec.earliest()), self.offsets(places, OffsetSpec.latest())
+            self.offsets(places, EARLIEST), self.offsets(places, LATEST)
         )
         found: dict[str, Found] = {}
         for name, shape in shapes.items():
