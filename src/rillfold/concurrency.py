@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Executor
-from typing import Generic, TypeVar
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -13,6 +14,7 @@ INLINE_ITEMS = 2000
 """Work on up to this many items takes a few milliseconds: less than it is worth a thread for."""
 
 logger = logging.getLogger("rillfold")
+_loopless = ContextVar("loopless", default=False)
 
 
 class Batcher(Generic[Request, Reply]):
@@ -66,12 +68,36 @@ async def compute(items: int, work: Callable[[], Reply]) -> Reply:
 
 
 async def in_thread(work: Callable[[], Reply], threads: Executor | None = None) -> Reply:
+    require_loop()
     try:
         future = asyncio.get_running_loop().run_in_executor(threads, work)
     except RuntimeError:
         # Thread pools take no work once the interpreter is exiting, which is when buffers flush.
         return work()
     return await future
+
+
+class NeedsLoop(BaseException):
+    """A coroutine that was tried without an event loop has to start over on its own."""
+
+
+def without_loop(coroutine: Coroutine[Any, Any, Reply]) -> Reply:
+    """Runs a coroutine to its end in this thread, unless it calls `require_loop`."""
+    token = _loopless.set(True)
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        reply: Reply = stop.value
+        return reply
+    finally:
+        _loopless.reset(token)
+    raise RuntimeError("A coroutine waited for an event loop without calling `require_loop`.")
+
+
+def require_loop() -> None:
+    """Goes before any waiting or writing that `without_loop` could reach."""
+    if _loopless.get():
+        raise NeedsLoop
 
 
 async def repeat(name: str, job: Callable[[], Awaitable[object]], pause_s: float) -> None:

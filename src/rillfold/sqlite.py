@@ -27,6 +27,12 @@ INLINE_READ_S = 0.005
 """How long a read may hold the event loop before it starts over in a thread."""
 STATEMENT_ROWS = 2048
 READERS = 2
+MAPPED_BYTES = 2**30
+
+# Without an adapter, each parameter of these types costs a slow and fruitless search for one.
+_AS_THEY_ARE: dict[type, Callable[[Any], Any]] = {bytes: bytes, bool: int, type(None): {}.get}
+for _kind, _adapter in _AS_THEY_ARE.items():
+    sqlite3.adapters.setdefault((_kind, sqlite3.PrepareProtocol), _adapter)
 
 
 class Database:
@@ -61,9 +67,8 @@ class Database:
         """Runs a job that only reads. It may be interrupted and run again."""
         try:
             if not large:
-                self._inline_deadline = time.monotonic() + INLINE_READ_S
                 try:
-                    return self._inline.run(job)
+                    return self._inline.run(partial(self._read_inline, job))
                 except sqlite3.OperationalError:
                     pass  # Out of time, or the file is locked. Any other fault will recur below.
             return await in_thread(partial(self._read_on_idle_reader, job), self._read_threads)
@@ -103,6 +108,8 @@ class Database:
 
     def _connect_inline(self) -> sqlite3.Connection:
         connection = self._connect(wait_s=0)
+        # Any write empties a reader's page cache. Mapped pages stay.
+        connection.execute(f"PRAGMA mmap_size = {MAPPED_BYTES}").fetchall()
         connection.set_progress_handler(lambda: time.monotonic() > self._inline_deadline, 5000)
         return connection
 
@@ -132,6 +139,10 @@ class Database:
                 f"{self._path} has format version {found}, and this release reads up to {version}."
                 " Upgrade Rillfold."
             )
+
+    def _read_inline(self, job: Job[Result], connection: sqlite3.Connection) -> Result:
+        self._inline_deadline = time.monotonic() + INLINE_READ_S
+        return job(connection)
 
     def _read_on_idle_reader(self, job: Job[Result]) -> Result:
         reader = self._idle_readers.pop()
@@ -206,7 +217,7 @@ class _Slot:
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         self._connect = connect
         self._connection: sqlite3.Connection | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         with self.registry_lock:
             self.all.add(self)
 
@@ -217,9 +228,10 @@ class _Slot:
             return job(self._connection)
 
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        with self._lock:
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = None
 
     @classmethod
     def before_fork(cls) -> None:

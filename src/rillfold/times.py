@@ -17,12 +17,14 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
+MICROSECOND = timedelta(microseconds=1)
 
 # A double, which is what a set's score is, holds every microsecond of these years exactly.
-EARLIEST_US = (datetime(1700, 1, 1, tzinfo=UTC) - EPOCH) // _MICROSECOND
-LATEST_US = (datetime(2251, 1, 1, tzinfo=UTC) - EPOCH) // _MICROSECOND
+EARLIEST_US = (datetime(1700, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND
+LATEST_US = (datetime(2251, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND
 
+_EXACT_SECONDS_US = 2**33 * SECOND
+"""Below this, seconds as a double are still nearest to the right microsecond."""
 _UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY, "y": 366 * DAY}
 _SECONDS = re.compile(r"-?\d{1,20}(\.\d+)?")
 
@@ -71,11 +73,13 @@ def _read(value: Time, zone: tzinfo | None) -> int | None:
         if zone is None:
             return None
         value = value.replace(tzinfo=zone)
-    return (value - EPOCH) // _MICROSECOND
+    return (value - EPOCH) // MICROSECOND
 
 
-def from_us(time_us: int) -> datetime:
-    return EPOCH + timedelta(0, 0, time_us)
+def from_us(time_us: float) -> datetime:
+    if abs(time_us) < _EXACT_SECONDS_US:
+        return datetime.fromtimestamp(time_us / SECOND, UTC)
+    return EPOCH + MICROSECOND * int(time_us)
 
 
 def spell(time_us: int) -> str:

@@ -15,7 +15,7 @@ from tests.support.model import ModelRows, ModelSets
 NAMES = [b"", b"a", b"a\0", b"a\0b", b"a+", b"a-", b"ab", b"b", b"{*}[?]\\", b"\xc3\xa9", b"\xff"]
 SCORES = [-1e308, -1.5, 0.0, 5e-324, 0.1, 1.0, 2.0, 1799083019123456.0, 1799083019123457.0, 1e308]
 STAMPS = [-STAMP_MAX, -1, 0, 1, 2, 2**53, 2**53 + 1, STAMP_MAX - 1, STAMP_MAX]
-VALUES = [None, b"", b"\0", b"x", b"xy", b"Z", b"\xff"]
+VALUES = [None, b"", b"\0", b"x", b"xy", b"Z", b"\xff", b"x" * 3000, b"x" * 3001]
 
 
 async def everything(primitive, space, prefix=b""):

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from rillfold.api.settings import Settings
+from rillfold.concurrency import require_loop
 from rillfold.errors import Invalid, Unavailable
 from rillfold.operations.declaration import Operation, Reply, Request
 from rillfold.operations.store import Store, scheme_of
@@ -33,6 +34,8 @@ class Backend(ABC):
 
     async def call(self, operation: Operation[Request, Reply], request: Request) -> Reply:
         """The request's times and keys are fixed by now, so a second attempt changes nothing."""
+        if operation.writes or not (self.store and self.store.engine.reads_in_any_thread):
+            require_loop()
         return await self.retrying(lambda: self._attempt(operation, request))
 
     async def retrying(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
@@ -41,6 +44,7 @@ class Backend(ABC):
             try:
                 return await attempt()
             except Unavailable:
+                require_loop()
                 deadline = deadline or time.monotonic() + self._retry_s
                 if time.monotonic() + pause_s > deadline:
                     raise

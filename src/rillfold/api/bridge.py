@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 import uvloop
 
 from rillfold.api.database import AsyncDatabase
+from rillfold.concurrency import NeedsLoop, without_loop
 from rillfold.errors import Invalid
 
 Arguments = ParamSpec("Arguments")
@@ -113,17 +114,19 @@ def blocking(
     return call
 
 
-def buffered(
-    method: Callable[Concatenate[Part, Arguments], Coroutine[Any, Any, None]],
-) -> Callable[Concatenate[Blocking[Part], Arguments], None]:
-    """As `blocking`, for a method that only adds to the buffer, which needs no trip to the loop."""
+def eager(
+    method: Callable[Concatenate[Part, Arguments], Coroutine[Any, Any, Result]],
+) -> Callable[Concatenate[Blocking[Part], Arguments], Result]:
+    """As `blocking`, for a method that is often quicker than the trip to the loop's thread.
+
+    It is tried in the caller's thread first, so it must be safe to start over.
+    """
+    on_loop = blocking(method)
 
     @wraps(method)
-    def call(self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
-        database = self._bridge.database
-        if database.buffer.full:
-            self._bridge.run(database.buffer.flush())
-        with suppress(StopIteration):
-            method(getattr(database, self.part), *args, **kwargs).send(None)
+    def call(self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with suppress(NeedsLoop):
+            return without_loop(method(getattr(self._bridge.database, self.part), *args, **kwargs))
+        return on_loop(self, *args, **kwargs)
 
     return call

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from rillfold import checks, limits
 from rillfold.api.backend import Backend, Options, connect
-from rillfold.concurrency import logger, repeat
+from rillfold.concurrency import logger, repeat, require_loop
 from rillfold.errors import Invalid, RillfoldError, TooLarge, Unavailable
 from rillfold.operations.stats import Record, record_samples
 from rillfold.streams.samples import Sample
@@ -32,17 +32,12 @@ class Buffer:
         self._lock = threading.Lock()
         self._flushing = asyncio.Lock()
         self._process = os.getpid()
-        self._thread = threading.get_ident()
         self._flusher = asyncio.create_task(repeat("Flushing stats", self._send, FLUSH_PAUSE_S))
         atexit.register(self._flush_at_exit)
 
-    @property
-    def full(self) -> bool:
-        return self._size >= BUFFER_SAMPLES
-
     async def make_room(self) -> None:
-        """Never suspends outside the buffer's own loop: there, the caller sees to the flush."""
-        if self.full and threading.get_ident() == self._thread:
+        if self._size >= BUFFER_SAMPLES:
+            require_loop()
             await self.flush()
 
     def add(self, stream: str, sample: Sample) -> None:

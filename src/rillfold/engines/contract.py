@@ -218,6 +218,8 @@ class Engine(ABC):
 
     sets: Sets
     rows: Rows
+    reads_in_any_thread: bool = False
+    """Whether a small read needs no event loop. A larger one then calls `require_loop`."""
     region: str = ""
     """Where quorums stay within one region, its name. Other regions' writes arrive later."""
     capacity: Capacity = Capacity()

@@ -8,7 +8,7 @@ from msgspec import Meta
 from rillfold import limits
 from rillfold.engines.contract import Engine, Hit, Partial, Window
 from rillfold.feeds import cursors, items
-from rillfold.feeds.layers import SPACE, Layers, split
+from rillfold.feeds.layers import SPACE, Layers, feed_of
 from rillfold.feeds.types import Page
 from rillfold.times import EARLIEST_US, LATEST_US
 
@@ -42,7 +42,7 @@ async def read_page(
         items=[item for item in await items.with_data(engine, hits) if item is not None],
         next=cursors.encode((False, int(hits[-1][0]), hits[-1][1])) if older else None,
         newer=cursors.encode((True, time_us, member)),
-        missing=sorted({split(key)[1].decode() for key in missing}),
+        missing=sorted({feed_of(key).decode() for key in missing}),
     )
 
 
@@ -93,5 +93,5 @@ async def _visible(
 
 
 async def _standing(engine: Engine, layers: Layers, hits: Sequence[Hit]) -> list[Hit]:
-    winners = await current(engine, layers, [(split(key)[1], member) for _, member, key in hits])
+    winners = await current(engine, layers, [(feed_of(key), member) for _, member, key in hits])
     return [hit for hit, winner in zip(hits, winners, strict=True) if hit == winner]

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import msgspec
 
 from rillfold.engines.contract import STAMP_MAX, Cell, Engine, Entry, Hit, Slice
-from rillfold.feeds.layers import DIRECT, SPACE, split
+from rillfold.feeds.layers import DIRECT, SPACE, feed_of
 from rillfold.feeds.types import Item
 from rillfold.times import from_us
 
@@ -29,6 +29,9 @@ VERSIONS_CHECKED = 8
 
 _ADDED = 0
 """The stamp of an add's data. Edits are above it, so a replayed add does not undo one."""
+_SEPARATOR = b"\xff"
+"""A byte that is in no UTF-8 text."""
+_TIME_BIAS = 2**63
 _decode = msgspec.json.Decoder().decode
 
 
@@ -36,7 +39,7 @@ async def add(engine: Engine, prefix: bytes, additions: Sequence[Addition]) -> N
     await engine.rows.write(
         DATA_SPACE,
         [
-            (_row(prefix + feed, member), _column(time_us), _ADDED, data, 0)
+            (*data_place(prefix + feed, member, time_us), _ADDED, data, 0)
             for feed, member, time_us, data in additions
             if data is not None
         ],
@@ -49,7 +52,7 @@ async def write(engine: Engine, entries: Sequence[Entry]) -> None:
     await engine.sets.write(SPACE, entries)
     members = list({(key, member) for key, member, _, _ in entries})
     winners = dict(zip(members, await engine.sets.lookup(SPACE, members), strict=True))
-    slices = [Slice(_row(*member), limit=VERSIONS_CHECKED, descending=True) for member in members]
+    slices = [Slice(_SEPARATOR.join(pair), b"", None, VERSIONS_CHECKED, True) for pair in members]
     versions = await engine.rows.read(DATA_SPACE, slices, deleted=True)
     candidates = {(key, member, score) for key, member, score, deleted in entries if not deleted}
     candidates.update(
@@ -72,7 +75,7 @@ async def clear(engine: Engine, versions: Sequence[tuple[bytes, bytes, float]]) 
     """Clears the data of each (key, member, score)."""
     expires = int(time.time()) + CLEARED_S
     cells: list[Cell] = [
-        (_row(key, member), _column(score), STAMP_MAX, None, expires)
+        (*data_place(key, member, score), STAMP_MAX, None, expires)
         for key, member, score in versions
     ]
     await engine.rows.write(DATA_SPACE, cells)
@@ -96,22 +99,22 @@ async def edit(engine: Engine, edits: Sequence[tuple[Hit, int | None, bytes]], n
 
 async def with_data(engine: Engine, hits: Sequence[Hit]) -> list[Item | None]:
     """The item for each hit, or None for one that has been removed or replaced since."""
-    places = [(_row(key, member), _column(score)) for score, member, key in hits]
-    layered = [index for index, hit in enumerate(hits) if not hit[2].startswith(DIRECT)]
+    places = [data_place(key, member, score) for score, member, key in hits]
+    layered = [index for index, hit in enumerate(hits) if hit[2][:1] != DIRECT]
     versions = await engine.rows.get(DATA_SPACE, places + [_direct_place(hits[i]) for i in layered])
     for index, edited in zip(layered, versions[len(hits) :], strict=True):
         versions[index] = edited or versions[index]
     return [
         None
         if (data := version[1] if version else b"null") is None
-        else Item(split(key)[1].decode(), member.decode(), from_us(int(score)), _decode(data))
+        else Item(feed_of(key).decode(), member.decode(), from_us(score), _decode(data))
         for (score, member, key), version in zip(hits, versions, strict=False)
     ]
 
 
 def data_place(key: bytes, member: bytes, score: float) -> tuple[bytes, bytes]:
     """The row and column of an entry's data."""
-    return _row(key, member), _column(score)
+    return key + _SEPARATOR + member, (int(score) + _TIME_BIAS).to_bytes(8)
 
 
 def came_with_add(cell: Cell) -> bool:
@@ -121,16 +124,8 @@ def came_with_add(cell: Cell) -> bool:
 
 def _direct_place(hit: Hit) -> tuple[bytes, bytes]:
     score, member, key = hit
-    return _row(DIRECT + split(key)[1], member), _column(score)
-
-
-def _row(key: bytes, member: bytes) -> bytes:
-    return key + b"\xff" + member  # That byte is in no UTF-8 text.
-
-
-def _column(time_us: float) -> bytes:
-    return (int(time_us) + 2**63).to_bytes(8)
+    return data_place(DIRECT + feed_of(key), member, score)
 
 
 def _time(column: bytes) -> float:
-    return float(int.from_bytes(column) - 2**63)
+    return float(int.from_bytes(column) - _TIME_BIAS)

@@ -43,10 +43,9 @@ def layer_prefix(layer_id: bytes) -> bytes:
     return _LAYER + layer_id
 
 
-def split(key: bytes) -> tuple[bytes, bytes]:
-    """A set's key, as its layer's prefix and the feed's name."""
-    length = 1 if key.startswith(DIRECT) else 1 + ID_BYTES
-    return key[:length], key[length:]
+def feed_of(key: bytes) -> bytes:
+    """The feed that a set is part of."""
+    return key[1:] if key[:1] == DIRECT else key[1 + ID_BYTES :]
 
 
 class Layers:
@@ -86,7 +85,7 @@ class Layers:
         return {owner for owner, layer in self._owned if any(_matching(layer, feeds))}
 
     def expired(self, key: bytes, time_us: float) -> bool:
-        return time_us < self.floors.get(split(key)[0], EARLIEST_US)
+        return time_us < self.floors.get(key[: 1 + ID_BYTES], EARLIEST_US)
 
     @staticmethod
     def owner_cell(owner: str, stamp: int, layers: Sequence[Layer]) -> Cell:

@@ -1,5 +1,6 @@
 """Sorting observations into cells, with no Python work for each observation."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -23,9 +24,9 @@ class Tags(NamedTuple):
 
     @classmethod
     def of(cls, column: Sequence[Tag]) -> Self:
-        numbers = dict(zip(dict.fromkeys(column), count()))
-        kind = np.min_scalar_type(len(numbers))
-        return cls(np.fromiter(map(numbers.__getitem__, column), kind, len(column)), list(numbers))
+        numbers: dict[Tag, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(numbers.__getitem__, column), np.intp, len(column))
+        return cls(codes.astype(np.min_scalar_type(len(numbers))), list(numbers))
 
     @classmethod
     def join(cls, parts: Sequence["Tags"]) -> Self:

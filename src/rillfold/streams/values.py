@@ -23,9 +23,11 @@ _EXACT_FLOATS = 2**53
 
 
 def texts(column: list[Any]) -> tuple[list[str | None], Problems]:
+    with suppress(TypeError):
+        "".join(column)  # The quickest check that all of them are strings.
+        if all(column):
+            return column, {}
     kinds = set(map(type, column))
-    if kinds == {str} and all(column):
-        return column, {}
     if kinds == {int}:
         return list(map(str, column)), {}
     if kinds <= {str, type(None)}:

@@ -10,6 +10,8 @@ FORMAT_VERSION = 1
 
 
 class SqliteEngine(Engine):
+    reads_in_any_thread = True
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self.sets = sets.SqliteSets(database)

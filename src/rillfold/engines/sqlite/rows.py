@@ -3,25 +3,47 @@
 import sqlite3
 import time
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
-from rillfold.algebra.lww import Version
+from rillfold.algebra.lww import Version, cell_rank
 from rillfold.concurrency import INLINE_ITEMS
 from rillfold.engines.contract import Cell, Column, Rows, Scanned, Slice
 from rillfold.engines.sqlite import paging
 from rillfold.sqlite import Database, as_values
 
-# Values run to many kilobytes, so they stay out of the index that every look-up walks.
+# A look-up reads the whole of each table row that it passes. So a large value is kept apart,
+# and its cell holds its number.
 SCHEMA = """
 CREATE TABLE cells (
     space TEXT NOT NULL, key BLOB NOT NULL, name BLOB NOT NULL,
-    stamp INTEGER NOT NULL, expires INTEGER NOT NULL, value BLOB,
-    UNIQUE (space, key, name)
-);
-CREATE INDEX expiring ON cells (expires) WHERE expires > 0
+    stamp INTEGER NOT NULL, expires INTEGER NOT NULL, value,
+    PRIMARY KEY (space, key, name)
+) WITHOUT ROWID;
+CREATE INDEX expiring ON cells (expires) WHERE expires > 0;
+CREATE TABLE large_values (number INTEGER PRIMARY KEY, bytes BLOB NOT NULL);
+CREATE TRIGGER replaced AFTER UPDATE ON cells WHEN typeof(old.value) = 'integer'
+    BEGIN DELETE FROM large_values WHERE number = old.value; END;
+CREATE TRIGGER deleted AFTER DELETE ON cells WHEN typeof(old.value) = 'integer'
+    BEGIN DELETE FROM large_values WHERE number = old.value; END
 """
 
+LARGE_BYTES = 1500
 EXPIRED_PER_WRITE = 1000
-_UNEXPIRED = "(expires = 0 OR expires > ?)"
+
+_IDENTITY = "space, key, name"
+# As `expires > ?`, this would resemble the index's condition, and be planned anew at every call.
+_UNEXPIRED = "(expires NOT BETWEEN 1 AND ?)"
+# Numbers sort below the empty text, and bytes above it.
+_VALUE = "iif(value < '', (SELECT bytes FROM large_values WHERE number = value), value)"
+_OVERWRITE = (
+    "ON CONFLICT DO UPDATE"
+    " SET stamp = excluded.stamp, expires = excluded.expires, value = excluded.value"
+)
+_OUTRANKS = (  # `cell_rank`, in SQL.
+    "(excluded.stamp, excluded.expires, excluded.value IS NULL) > (stamp, expires, value IS NULL)"
+    f" OR (excluded.stamp = stamp AND excluded.expires = expires AND excluded.value > {_VALUE})"
+)
 
 
 class SqliteRows(Rows):
@@ -29,27 +51,8 @@ class SqliteRows(Rows):
         self._database = database
 
     async def write(self, space: str, cells: Sequence[Cell]) -> None:
-        def upsert(connection: sqlite3.Connection) -> None:
-            now = time.time()
-            for values, parameters in as_values(cells):
-                connection.execute(
-                    "INSERT INTO cells (space, key, name, stamp, value, expires)"
-                    f" SELECT ?, * FROM (VALUES {values})"
-                    " WHERE column1 NOT NULL AND (column5 = 0 OR column5 > ?)"
-                    " ON CONFLICT DO UPDATE SET"
-                    " stamp = excluded.stamp, expires = excluded.expires, value = excluded.value"
-                    f" WHERE NOT {_UNEXPIRED} OR {_rank('excluded')} > {_rank('cells')}",
-                    (space, *parameters, now, now),
-                )
-            # Each write frees more expired cells than it can add, so no sweeper is needed.
-            connection.execute(
-                "DELETE FROM cells WHERE rowid IN"
-                " (SELECT rowid FROM cells WHERE expires > 0 AND expires <= ? LIMIT ?)",
-                (now, len(cells) + EXPIRED_PER_WRITE),
-            )
-
         if cells:
-            await self._database.write(upsert)
+            await self._database.write(lambda connection: _write(connection, space, cells))
 
     async def get(self, space: str, cells: Sequence[tuple[bytes, bytes]]) -> list[Version | None]:
         def find(connection: sqlite3.Connection) -> list[Version | None]:
@@ -58,11 +61,11 @@ class SqliteRows(Rows):
                 None if version[0] is None else version
                 for values, parameters in as_values(cells)
                 for version in connection.execute(
-                    f"SELECT stamp, value FROM (VALUES {values}) LEFT JOIN cells"
+                    f"SELECT stamp, {_VALUE} FROM (VALUES {values}) LEFT JOIN cells"
                     f" ON space = ? AND key = column1 AND name = column2 AND {_UNEXPIRED}"
                     " WHERE column1 NOT NULL",
                     (*parameters, space, now),
-                )
+                ).fetchall()
             ]
 
         return await self._database.read(find, large=len(cells) > INLINE_ITEMS)
@@ -70,20 +73,12 @@ class SqliteRows(Rows):
     async def read(
         self, space: str, slices: Sequence[Slice], *, deleted: bool = False
     ) -> list[list[Column]]:
-        select = (
-            "SELECT name, stamp, value FROM cells WHERE space = ? AND key = ? AND name >= ?"
-            f" AND {_UNEXPIRED}{'' if deleted else ' AND value NOT NULL'}"
-        )
-
         def each(connection: sqlite3.Connection) -> list[list[Column]]:
-            now = time.time()
+            now, execute = time.time(), connection.execute
             return [
-                connection.execute(
-                    f"{select}{'' if stop is None else ' AND name < ?'}"
-                    f" ORDER BY name {'DESC' if descending else 'ASC'} LIMIT ?",
-                    (space, key, start, now)
-                    + (() if stop is None else (stop,))
-                    + (-1 if limit is None else limit,),
+                execute(
+                    _slice_sql(deleted, descending, stop is not None),
+                    (space, key, start, stop, now, limit),
                 ).fetchall()
                 for key, start, stop, limit, descending in slices
             ]
@@ -91,17 +86,62 @@ class SqliteRows(Rows):
         return await self._database.read(each, large=len(slices) > INLINE_ITEMS)
 
     async def drop(self, space: str, keys: Sequence[bytes]) -> None:
-        await paging.delete(self._database, "cells", "rowid", space, keys)
+        await paging.delete(self._database, "cells", _IDENTITY, space, keys)
 
     async def scan(
         self, space: str, cursor: bytes | None = None, prefix: bytes = b""
     ) -> Scanned[Cell]:
-        select = "SELECT key, name, stamp, value, expires FROM cells"
+        select = f"SELECT key, name, stamp, {_VALUE}, expires FROM cells"
         cells, cursor = await paging.scan(self._database, select, "name", space, cursor, prefix)
         now = time.time()
         return Scanned([cell for cell in cells if not 0 < cell[4] <= now], cursor)
 
 
-def _rank(table: str) -> str:
-    """`algebra.lww.cell_rank`, in SQL."""
-    return f"({table}.stamp, {table}.expires, {table}.value IS NULL, ifnull({table}.value, x''))"
+@cache
+def _slice_sql(deleted: bool, descending: bool, bounded: bool) -> str:
+    return (
+        f"SELECT name, stamp, {_VALUE} FROM cells WHERE space = ? AND key = ? AND name >= ?"
+        f" AND {'name < ?' if bounded else '? IS NULL'} AND {_UNEXPIRED}"
+        f"{'' if deleted else ' AND value NOT NULL'}"
+        f" ORDER BY name {'DESC' if descending else 'ASC'} LIMIT ifnull(?, -1)"
+    )
+
+
+def _write(connection: sqlite3.Connection, space: str, cells: Sequence[Cell]) -> None:
+    now = time.time()
+    small = []
+    for cell in cells:
+        if 0 < cell[4] <= now:
+            continue
+        if cell[3] is not None and len(cell[3]) > LARGE_BYTES:
+            _write_large(connection, space, cell, now)
+        else:
+            small.append(cell)
+    for values, parameters in as_values(small):
+        connection.execute(
+            "INSERT INTO cells (space, key, name, stamp, value, expires)"
+            f" SELECT ?, * FROM (VALUES {values}) WHERE column1 NOT NULL"
+            f" {_OVERWRITE} WHERE {_OUTRANKS} OR NOT {_UNEXPIRED}",
+            (space, *parameters, now),
+        )
+    # Each write frees more expired cells than it can add, so no sweeper is needed.
+    connection.execute(
+        f"DELETE FROM cells WHERE ({_IDENTITY}) IN"
+        f" (SELECT {_IDENTITY} FROM cells WHERE expires > 0 AND expires <= ? LIMIT ?)",
+        (now, len(cells) + EXPIRED_PER_WRITE),
+    )
+
+
+def _write_large(connection: sqlite3.Connection, space: str, cell: Cell, now: float) -> None:
+    key, name, stamp, value, expires = cell
+    rivals: list[Any] = connection.execute(
+        f"SELECT stamp, iif(stamp = ?, {_VALUE}, NULL), expires FROM cells"
+        f" WHERE space = ? AND key = ? AND name = ? AND {_UNEXPIRED}",
+        (stamp, space, key, name, now),
+    ).fetchall()
+    if not rivals or cell_rank(stamp, value, expires) > cell_rank(*rivals[0]):
+        number = connection.execute("INSERT INTO large_values VALUES (NULL, ?)", (value,)).lastrowid
+        connection.execute(
+            f"INSERT INTO cells VALUES (?, ?, ?, ?, ?, ?) {_OVERWRITE}",
+            (space, key, name, stamp, expires, number),
+        )

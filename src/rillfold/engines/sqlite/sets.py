@@ -94,9 +94,9 @@ def _merge(
     So this fetches by score and member alone, keeps the ties that it has seen whole, and goes
     on from the one that the limit may have cut.
     """
-    limit, ascending = window.limit, window.ascending
+    limit, below, above, ascending = window
     hits: list[Hit] = []
-    window = window._replace(limit=limit + 1)
+    window = Window(limit + 1, below, above, ascending)
     while True:
         found = _first_hits(connection, space, keys, window)
         exhausted = len(found) < window.limit
@@ -138,10 +138,11 @@ def _first_hits(
     for start in range(0, len(keys), STATEMENT_ROWS):
         part = keys[start : start + STATEMENT_ROWS]
         length = padded_length(len(part))
+        # With a bare parameter for its limit, newer SQLite plans a statement anew at every call.
         hits += connection.execute(
             "SELECT score, member, key FROM sets INDEXED BY live"
             f" WHERE space = ? AND key IN {placeholders(1, length)} AND NOT deleted{conditions}"
-            f" ORDER BY score {order}, member {order} LIMIT ?",
+            f" ORDER BY score {order}, member {order} LIMIT ? + 0",
             (space, *part, *[None] * (length - len(part)), *operands, min(window.limit, 2**62)),
         )
     hits.sort(reverse=not window.ascending)
