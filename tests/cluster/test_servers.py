@@ -70,6 +70,19 @@ def test_the_command_shows_members_downs_one_and_makes_one_leave(tmp_path):
         second.wait_until(lambda: statuses(second) == ["up"])
         assert second.request("GET", "/v1/cluster").json["running"]
         assert "hush" not in first.log.read_text()
+        assert "another store" not in first.log.read_text()
+
+        stranger = Server(
+            tmp_path,
+            "--gossip",
+            "127.0.0.1:0",
+            *options[2:],
+            "--join",
+            addresses[1],
+            store=":memory:",
+        )
+        with stranger:
+            second.wait_until(lambda: "uses another store" in second.log.read_text())
 
 
 @pytest.mark.slow

@@ -6,17 +6,20 @@ import secrets
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple
 
 from rillfold.api.settings import Settings
 from rillfold.cluster import Cluster
 from rillfold.cluster.transport import parse_address
-from rillfold.errors import Invalid
+from rillfold.errors import Invalid, Unavailable
 from rillfold.operations.cluster import singletons
+from rillfold.operations.identity import identify
 from rillfold.operations.store import Store
 from rillfold.server.listening import address_of
 from rillfold.server.workers import check_count
+
+logger = logging.getLogger("rillfold.cluster")
 
 
 class Seat(NamedTuple):
@@ -33,7 +36,7 @@ def seats(settings: Settings) -> Iterator[list[Seat]]:
     """A seat for each worker, settled before they fork."""
     check_count(settings.workers)
     if settings.gossip:
-        logging.getLogger("rillfold.cluster").setLevel(logging.INFO)
+        logger.setLevel(logging.INFO)
         yield _public_seats(settings, settings.gossip)
     elif settings.join or settings.advertise:
         raise Invalid(
@@ -57,6 +60,10 @@ async def membership(
     host, port = parse_address(http)
     if host in ("0.0.0.0", "::") and settings.gossip:
         http = f"{(settings.advertise or settings.gossip).rpartition(':')[0]}:{port}"
+    info = {"url": f"http://{http}"}
+    if settings.gossip:
+        with suppress(Unavailable):  # It only serves a warning, which must not stop a restart.
+            info["store"] = await identify(store.engine)
     store.cluster = cluster = Cluster(
         seat.listen,
         join=seat.seeds,
@@ -64,7 +71,7 @@ async def membership(
         advertise=seat.advertise,
         singletons=singletons(store),
         zone=settings.zone,
-        info={"url": f"http://{http}"},
+        info=info,
         downing=settings.downing,
         # Until the last request has its answer, its writes must reach other servers' subscribers.
         stay_until_closed=True,
@@ -75,11 +82,27 @@ async def membership(
         stop()
 
     async with cluster:
-        obeying = asyncio.create_task(obey())
+        tasks = [asyncio.create_task(obey())]
+        if "store" in info:
+            tasks.append(asyncio.create_task(_warn_of_other_stores(cluster, info["store"])))
         try:
             yield
         finally:
-            obeying.cancel()
+            for task in tasks:
+                task.cancel()
+
+
+async def _warn_of_other_stores(cluster: Cluster, ours: str) -> None:
+    warned: set[str] = set()
+    async for view in cluster.changes():
+        strangers = {each.address for each in view.members if each.info.get("store", ours) != ours}
+        for address in strangers - warned:
+            logger.warning(
+                "%s uses another store than this server. Members must share one:"
+                " background jobs run for only one of the two.",
+                address,
+            )
+        warned = strangers
 
 
 def _public_seats(settings: Settings, gossip: str) -> list[Seat]:
