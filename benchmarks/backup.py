@@ -1,4 +1,4 @@
-"""Backup and restore: time and peak memory, beside SQLite's own page-by-page backup.
+"""Backup and restore: time and peak memory, beside SQLite's own page-by-page backup. Linux only.
 
     python benchmarks/backup.py [--events 1000000] [--items 200000] [--cassandra]
 
@@ -9,6 +9,7 @@ restored into one Cassandra node with one Kafka broker, and made again from ther
 import argparse
 import os
 import random
+import re
 import sqlite3
 import subprocess
 import sys
@@ -64,15 +65,23 @@ def fill(folder, events, items):
 
 
 def measure(what, *arguments):
-    began = time.perf_counter()
+    """Resident memory includes SQLite's mapped files, so the process's own is sampled as well."""
+    began, own_kib = time.perf_counter(), 0
     command = [sys.executable, "-m", "rillfold", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{what} failed")
-    print(f"{what:22} {time.perf_counter() - began:6.1f} s {usage.ru_maxrss / 1024:5.0f} MiB peak")
-    return output
+    with tempfile.TemporaryFile("w+") as output, subprocess.Popen(command, stdout=output) as child:
+        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+            found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text())
+            own_kib = max(own_kib, int(found[1]) if found else 0)
+            time.sleep(0.01)
+        _, status, usage = ended
+        if status:
+            sys.exit(f"{what} failed")
+        print(
+            f"{what:22} {time.perf_counter() - began:6.1f} s, at most"
+            f" {usage.ru_maxrss / 1024:4.0f} MiB resident and {own_kib / 1024:4.0f} MiB its own"
+        )
+        output.seek(0)
+        return output.read()
 
 
 def copy_pages(folder, to):
@@ -99,6 +108,8 @@ def main():
         )
         filling.start()
         filling.join()
+        if filling.exitcode:
+            sys.exit("Filling the store failed.")
         copy_pages(source, folder)
         query = ["stats", "plays", "plays", "--by", "track", "--json"]
         answer = measure("A query, for scale", *query, "--store", source)

@@ -1,13 +1,17 @@
 """Raw data between engines, and what a target refuses."""
 
+import itertools
 import time
 
 import pytest
 
 import rillfold
 from rillfold.engines.contract import STAMP_MAX, Guarded
+from rillfold.streams import revision
+from rillfold.streams.catalog import Catalog
 from tests.support.cassandra import fresh_name
-from tests.support.stores import stored
+from tests.support.farm import write_to
+from tests.support.stores import before_each_call, stored
 
 ENTRIES = [(b"", b"", -1.5, False), (b"k\xff", b"m", 1e300, True), (b"k", b"m\0", 0.0, False)]
 GUARDED = Guarded(7, {b"": b"", b"name": b"ann"})
@@ -82,6 +86,42 @@ async def test_what_a_farm_cannot_hold(start_farm, source, path):
         await engine_of(source).sets.trim("roshi", [b"busy"], 1)
         await engine_of(source).guarded.swap("claims", b"k", 0, *GUARDED)
         await refused(source, farm, path, rillfold.Unsupported, "guarded rows.*compare and set")
+
+
+async def test_a_farm_with_a_replica_down(start_farm, target, path):
+    farm = start_farm()
+    await write_to(farm, [0, 1], sets=ENTRIES, space="missed")
+    for server in farm.replicas[0]:
+        server.kill()
+    async with rillfold.open_async(farm.url()) as db:
+        await db.backup(path)
+    await target.restore(path)
+    assert sorted(await stored(engine_of(target).sets, "missed")) == sorted(ENTRIES)
+
+
+async def test_a_store_with_streams_is_not_backed_up_without_its_log(start_farm, path):
+    async with rillfold.open_async(start_farm().url()) as db:
+        await Catalog(engine_of(db)).put(revision.blank("s", None, 1))
+        with pytest.raises(rillfold.Unsupported, match="a backup needs their log"):
+            await db.backup(path)
+    assert not path.exists()
+
+
+async def test_a_short_outage_is_waited_out(source, path, monkeypatch):
+    await source.feeds.add("user:bo", "post:1", data="kept")
+    turns = itertools.count()
+
+    async def fail_now_and_then(*_):
+        if next(turns) % 4 == 1:
+            raise rillfold.Unavailable("Not now.")
+
+    async with rillfold.open_async(":memory:") as target:
+        with monkeypatch.context() as patch:
+            for db in (source, target):
+                before_each_call(patch, engine_of(db), fail_now_and_then)
+            await source.backup(path)
+            await target.restore(path)
+        assert [item.data for item in (await target.feeds.read("user:bo")).items] == ["kept"]
 
 
 async def test_a_set_at_a_farms_cap_arrives_whole(start_farm, source, path):

@@ -10,6 +10,7 @@ import pytest
 import rillfold
 from tests.support import moving
 from tests.support.cassandra import fresh_name
+from tests.support.kafka import Operator
 from tests.support.server import run
 
 
@@ -96,6 +97,49 @@ def test_out_of_cassandra_while_it_takes_and_folds_events(cassandra, kafka, db, 
             assert moving.totals(db, "plays", metric, by) == moving.totals(
                 busy, "plays", metric, by
             )
+
+
+@pytest.mark.slow
+async def test_a_users_topic_is_read_on_from_where_the_backup_had_got_to(kafka, path, monkeypatch):
+    operator = Operator(kafka)
+    topic = operator.create()
+    definition = {"source": topic, "metrics": {"n": {"aggregate": "count"}}}
+
+    async def produce_and_fold(db):
+        operator.produce(topic, [{}, b"bad", {}])
+        await db.streams.wait("s")
+
+    async def state(db):
+        letters = await db.streams.dead_letters("s")
+        count = (await db.stats.query("s", "n")).rows[0].value
+        return count, letters.count, sorted(letter.offset for letter in letters.letters)
+
+    async with rillfold.open_async(":memory:", log=kafka.url(), background=False) as source:
+        await source.streams.define("s", definition)
+        await produce_and_fold(source)
+        rows = source.backend.store.engine.rows
+
+        async def scan(space, cursor, real=rows.scan):
+            """More is folded between the scan of the dead letters and that of their tally."""
+            page = await real(space, cursor)
+            if space != "streams":
+                return page
+            await produce_and_fold(source)
+            tallies = [cell for cell in (await real(space)).items if b"tallies" in cell[0]]
+            return page._replace(items=[*page.items, *tallies])
+
+        monkeypatch.setattr(rows, "scan", scan)
+        assert (await source.backup(path)).log_records == 0
+        expected = await state(source)
+        assert expected == (4, 2, [1, 4])
+    async with rillfold.open_async(":memory:", log=kafka.url(), background=False) as target:
+        assert not (await target.restore(path)).warnings
+        await target.streams.wait("s")
+        assert await state(target) == expected
+    async with rillfold.open_async(":memory:", background=False) as offline:
+        [warning] = (await offline.restore(path)).warnings
+        assert "stands still" in warning and "--log" in warning
+        assert (await offline.stats.query("s", "n")).rows[0].value == 2
 
 
 @pytest.mark.slow

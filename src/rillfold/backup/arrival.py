@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rillfold.backup.frames import Head, StreamState
 from rillfold.engines.contract import Cell
-from rillfold.errors import Conflict, Unsupported
+from rillfold.errors import Conflict, RillfoldError, Unsupported
 from rillfold.logs.contract import Extent, Log
 from rillfold.streams.catalog import Stream, decode_stream
 from rillfold.streams.copies import scope_of
@@ -47,9 +47,9 @@ class Arrival:
                 f"The backup has the stream {self.name!r}, and streams need a log."
                 " Give this store one: --log kafka://HOST:PORT."
             )
-        if self._old.topic.foreign:
+        if self._old.input.foreign:
             await self._find_topic(log)
-        elif log.partitions % self._partitions == 0:
+        if log.partitions % self._partitions == 0:
             # Each old share of a batch splits into new ones, so a retry meets its own keys.
             self._partitions = log.partitions
         sources = enumerate(self._state.sources)
@@ -96,13 +96,19 @@ class Arrival:
 
     async def _find_topic(self, log: Log) -> None:
         """A user's topic stays where it is, and the stream reads on from its progress."""
-        [extents] = await log.extents([self._old.topic])
-        self._reachable = {extent.source for extent in extents}
-        read = {source for made in self._state.progress.values() for source in made.positions}
+        old = self._old
+        try:
+            [extents] = await log.extents([old.input])
+        except RillfoldError as error:
+            self._reachable.update(old.targets)
+            self.warnings.append(f"{self.name!r} stands still until its topic is there. {error}")
+            return
+        self._reachable.update(extent.source for extent in extents)
+        read = {source for view_id in old.fed for source in self._state.progress[view_id].positions}
         if read and not read & self._reachable:
             self.warnings.append(
-                f"The topic {self._old.topic.name!r} is not the one that {self.name!r} had been"
-                " reading, so all of its events are added to the restored totals."
+                f"The topic {old.input.name!r} is not the one that {self.name!r} had been reading,"
+                " so all of its events will be added to the restored totals."
             )
 
     @cached_property

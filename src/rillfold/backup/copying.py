@@ -31,7 +31,8 @@ class Copier:
         """One for each space, to be run in order.
 
         Rows go before sets. So the file has no cleared data without the entry that displaced its
-        item, and no stat without its place in the index of buckets.
+        item, and no stat without its place in the index of buckets. Spaces go by name, which a
+        feature may rely on: if B is written before A, the file has no A without its B.
         """
         spaces = await self._retry(self._engine.spaces)
         return [

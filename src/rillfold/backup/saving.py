@@ -39,7 +39,7 @@ async def save(
 async def _frames(head: Head, copier: Copier, tail: Tail) -> AsyncIterator[tuple[float, Frame]]:
     """Each with the share of the parts that are done, since no engine knows its size."""
     yield 0, head
-    await tail.begin()
+    yield 0, await tail.begin()
     parts = await copier.parts()
     async for frame in tail.follow():
         yield 0, frame

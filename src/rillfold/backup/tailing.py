@@ -22,6 +22,7 @@ from rillfold.feeds import layers
 from rillfold.logs.contract import Extent, Log
 from rillfold.stats import layout
 from rillfold.streams.catalog import CATALOG_ROW, SPACE, Catalog, Stream
+from rillfold.streams.dead_letters import tallies_row
 from rillfold.streams.progress import Progress, progress_row, read_progress
 from rillfold.streams.sweeper import HOLDINGS_ROW
 from rillfold.times import now_us
@@ -35,7 +36,8 @@ _NO_PROGRESS = Progress({}, None)
 
 def is_bookkeeping(key: bytes) -> bool:
     """Whether a row of the streams' space is copied here, and must not be taken from a scan."""
-    return key in (CATALOG_ROW, HOLDINGS_ROW, progress_row(key[: layers.ID_BYTES]))
+    owner = key[: layers.ID_BYTES]
+    return key in (CATALOG_ROW, HOLDINGS_ROW, progress_row(owner), tallies_row(owner))
 
 
 class Tail:
@@ -51,11 +53,16 @@ class Tail:
         self.streams: list[str] = []
         self.warnings: list[str] = []
 
-    async def begin(self) -> None:
-        for stream in _live(await self._catalog()):
+    async def begin(self) -> Frame:
+        streams = _live(await self._catalog())
+        for stream in streams:
             # In this order, progress below a start is a gap that the store itself has.
             self._first_starts |= _starts(await self._extents(stream))
             self._progress |= await self._read_progress(stream)
+        # A tally of dead letters is written after them and before progress, so it is read here.
+        return await self._rows(
+            SPACE, [Slice(tallies_row(s.letters)) for s in streams if s.letters]
+        )
 
     async def follow(self) -> AsyncIterator[Frame]:
         await self._note_holdings()
@@ -133,7 +140,7 @@ class Tail:
                 f"{stream.name!r} has events from other regions ({', '.join(sorted(others))})."
                 " The backup has their totals as far as they had arrived, but not their logs."
             )
-        if self._engine.region in regions and not stream.topic.foreign:
+        if self._engine.region in regions and not stream.input.foreign:
             self.warnings.append(
                 f"{stream.name!r} has events from another log than this one."
                 " The backup has their totals as far as they were folded, but not that log."
@@ -142,12 +149,16 @@ class Tail:
 
     async def _floors(self, streams: Sequence[Stream]) -> list[Cells]:
         stats = [Slice(layout.floors_row(v)) for stream in streams for v in stream.views]
-        frames = []
-        for space, slices in ((layout.SPACE, stats), (layers.SPACE, [layers.Layers.FLOORS])):
-            rows = await self._retry(partial(self._engine.rows.read, space, slices))
-            cells = [(s.key, *c, 0) for s, row in zip(slices, rows, strict=True) for c in row]
-            frames.append(Cells(space, cells))
-        return frames
+        return [
+            await self._rows(layout.SPACE, stats),
+            await self._rows(layers.SPACE, [layers.Layers.FLOORS]),
+        ]
+
+    async def _rows(self, space: str, slices: Sequence[Slice]) -> Cells:
+        """For rows that have neither deletes nor expiry."""
+        rows = await self._retry(partial(self._engine.rows.read, space, slices))
+        found = zip(slices, rows, strict=True)
+        return Cells(space, [(part.key, *column, 0) for part, row in found for column in row])
 
     async def _note_holdings(self) -> None:
         """A note goes once its data has, but the scans may have copied some of that data."""
@@ -155,9 +166,7 @@ class Tail:
         self.holdings |= {held: note for held, _, note in notes if note}
 
     async def _extents(self, stream: Stream) -> list[Extent]:
-        """Those to copy. A user's own topic is not the store's data."""
-        if stream.topic.foreign:
-            return []
+        """Of the stream's own topic. One of the user's is not the store's data."""
         [extents] = await self._retry(partial(self._log.extents, [stream.topic]))
         return extents
 

@@ -39,7 +39,7 @@ async def keep(engine: Engine, stream: Stream, partition: int, fetched: Fetched,
     """Must come before the progress of any view passes the run."""
     if stream.letters is None:
         return
-    place = (_tallies_row(stream.letters), fetched.source)
+    place = (tallies_row(stream.letters), fetched.source)
     [stored] = await engine.rows.get(SPACE, [place])
     position, count = (stored[0], _tally(stored[1]).letters) if stored else (0, 0)
     views = stream.foldable(stream.wanted.ids())
@@ -61,7 +61,7 @@ async def read(
     """How many there have been, and the latest `limit`, of one partition or of all."""
     if stream.letters is None:
         return DeadLetters(0, [])
-    [columns] = await engine.rows.read(SPACE, [Slice(_tallies_row(stream.letters))])
+    [columns] = await engine.rows.read(SPACE, [Slice(tallies_row(stream.letters))])
     count = 0
     latest: list[DeadLetter] = []
     for source, _, value in columns:
@@ -133,7 +133,7 @@ def _slot(number: int) -> bytes:
     return (number % limits.DEAD_LETTERS).to_bytes(2)
 
 
-def _tallies_row(letters: bytes) -> bytes:
+def tallies_row(letters: bytes) -> bytes:
     return letters + b"tallies"
 
 
