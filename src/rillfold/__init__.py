@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from rillfold.api.blocking import Database, open
     from rillfold.api.database import AsyncDatabase, open_async
     from rillfold.backup.types import Backup
-    from rillfold.feeds.types import Follow, FollowPage, Item, Page
+    from rillfold.feeds.types import Follow, FollowPage, Item, Page, Update
     from rillfold.stats.types import Answer, Row
     from rillfold.streams.types import Loaded, StreamInfo
 
@@ -52,6 +52,7 @@ __all__ = [
     "Unavailable",
     "Unreadable",
     "Unsupported",
+    "Update",
     "open",
     "open_async",
 ]

@@ -32,6 +32,10 @@ class Backend(ABC):
         self._retry_s = retry_s
         self._closed = False
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     async def call(self, operation: Operation[Request, Reply], request: Request) -> Reply:
         """The request's times and keys are fixed by now, so a second attempt changes nothing."""
         if operation.writes or not (self.store and self.store.engine.reads_in_any_thread):

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, Self
 
-from rillfold.api.bridge import Blocking, Bridge, blocking, eager
+from rillfold.api.bridge import Blocking, Bridge, blocking, eager, watching
 from rillfold.api.cluster import AsyncCluster
 from rillfold.api.database import AsyncDatabase, open_async
 from rillfold.api.feeds import AsyncFeeds
 from rillfold.api.stats import AsyncStats
 from rillfold.api.streams import AsyncStreams
+from rillfold.api.values import AsyncValues
 
 Arguments = ParamSpec("Arguments")
 
@@ -27,6 +28,7 @@ class Feeds(Blocking[AsyncFeeds]):
     get = eager(AsyncFeeds.get)
     get_many = blocking(AsyncFeeds.get_many)
     read = eager(AsyncFeeds.read)
+    watch = watching(AsyncFeeds.watch)
     follow = blocking(AsyncFeeds.follow)
     follow_many = blocking(AsyncFeeds.follow_many)
     unfollow = blocking(AsyncFeeds.unfollow)
@@ -62,6 +64,24 @@ class Stats(Blocking[AsyncStats]):
     flush = blocking(AsyncStats.flush)
 
 
+class Values(Blocking[AsyncValues]):
+    """Counters, sets, registers, flags, clocks and maps, by key."""
+
+    part = "values"
+    get = blocking(AsyncValues.get)
+    describe = blocking(AsyncValues.describe)
+    increment = blocking(AsyncValues.increment)
+    add = blocking(AsyncValues.add)
+    remove = blocking(AsyncValues.remove)
+    set = blocking(AsyncValues.set)
+    enable = blocking(AsyncValues.enable)
+    disable = blocking(AsyncValues.disable)
+    tick = blocking(AsyncValues.tick)
+    clear = blocking(AsyncValues.clear)
+    fetch = blocking(AsyncValues.fetch)
+    merge = blocking(AsyncValues.merge)
+
+
 class Cluster(Blocking[AsyncCluster]):
     """The servers behind an `http://` store."""
 
@@ -83,6 +103,7 @@ class Database(Blocking[AsyncDatabase]):
         self.feeds = Feeds(bridge)
         self.streams = Streams(bridge)
         self.stats = Stats(bridge)
+        self.values = Values(bridge)
         self.cluster = Cluster(bridge)
 
     def __enter__(self) -> Self:

@@ -6,13 +6,15 @@ import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import wraps
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import uvloop
 
 from rillfold.api.database import AsyncDatabase
+from rillfold.api.live import AsyncWatch
 from rillfold.concurrency import NeedsLoop, without_loop
 from rillfold.errors import Invalid
+from rillfold.feeds.types import Update
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -40,6 +42,10 @@ class Bridge:
                     self._inherited.append((self._loop, self._database))
                     self._start()
         return self._database
+
+    def serves(self, database: AsyncDatabase) -> bool:
+        """False once that has been closed, or left behind in the parent of a fork."""
+        return not self._closed and self._process == os.getpid() and database is self._database
 
     def run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
         done = threading.Lock()
@@ -110,6 +116,51 @@ def blocking(
         bridge = self._bridge
         part: Any = getattr(bridge.database, self.part) if self.part else bridge.database
         return bridge.run(method(part, *args, **kwargs))
+
+    return call
+
+
+class Watch:
+    """The blocking twin of `AsyncWatch`, in effect from the start. Any thread may close it."""
+
+    def __init__(self, bridge: Bridge, watch: AsyncWatch) -> None:
+        self._bridge, self._database = bridge, bridge.database
+        self._watch = bridge.run(watch.__aenter__())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Update:
+        if (update := self.next()) is None:
+            raise StopIteration
+        return update
+
+    def next(self, timeout_s: float | None = None) -> Update | None:
+        """The next update. None if there is none in that time, or if the watch is closed."""
+        if not self._bridge.serves(self._database):
+            raise Invalid("This watch's database is closed, or belongs to the parent process.")
+        return self._bridge.run(self._watch.next(timeout_s))
+
+    def close(self) -> None:
+        if self._bridge.serves(self._database):
+            self._bridge.run(self._watch.close())
+
+
+def watching(
+    method: Callable[Concatenate[Part, Arguments], AsyncWatch],
+) -> Callable[Concatenate[Blocking[Part], Arguments], Watch]:
+    """As `blocking`, for a method whose reply goes on."""
+
+    @wraps(method)
+    def call(self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Watch:
+        bridge = self._bridge
+        return Watch(bridge, method(getattr(bridge.database, self.part), *args, **kwargs))
 
     return call
 

@@ -14,6 +14,7 @@ from rillfold.api.feeds import AsyncFeeds
 from rillfold.api.settings import Settings
 from rillfold.api.stats import AsyncStats
 from rillfold.api.streams import AsyncStreams
+from rillfold.api.values import AsyncValues
 from rillfold.backup.types import Backup, Progress
 from rillfold.errors import Invalid
 from rillfold.operations.store import MEMORY, scheme_of
@@ -25,6 +26,7 @@ class AsyncDatabase:
     feeds: AsyncFeeds
     streams: AsyncStreams
     stats: AsyncStats
+    values: AsyncValues
     cluster: AsyncCluster
 
     def __init__(self, options: Options) -> None:
@@ -41,6 +43,7 @@ class AsyncDatabase:
             self.feeds = AsyncFeeds(backend)
             self.streams = AsyncStreams(backend)
             self.stats = AsyncStats(backend, self.buffer)
+            self.values = AsyncValues(backend)
             self.cluster = AsyncCluster(backend)
             self._is_open = True
         return self

@@ -6,6 +6,7 @@ from typing import Any
 from rillfold import limits
 from rillfold.api.arguments import Entries, entries, stamp, wire_time
 from rillfold.api.backend import Backend
+from rillfold.api.live import AsyncWatch
 from rillfold.feeds.types import Follow, FollowPage, Item, Page
 from rillfold.operations import feeds as ops
 from rillfold.operations.feeds import DEFAULT_PAGE
@@ -71,6 +72,13 @@ class AsyncFeeds:
         Pass a page's `next` as the cursor for older items, or its `newer` for newer ones.
         """
         return await self._backend.call(ops.read_feed, ops.PageRequest(feed, limit, cursor))
+
+    def watch(self, feed: str) -> AsyncWatch:
+        """The adds, removes and edits of a feed and of those it follows, as they happen.
+
+        Start watching first and read the feed second. Read it again at every `reload`.
+        """
+        return AsyncWatch(self._backend, feed)
 
     async def follow(self, feed: str, source: str, *, time: Time | None = None) -> None:
         """Makes `feed` show the items of `source`, earlier ones included."""

@@ -1,6 +1,7 @@
 """Running operations on servers, moving to the next one when one fails."""
 
 import re
+from typing import cast
 
 import aiohttp
 import msgspec
@@ -8,6 +9,7 @@ from yarl import URL
 
 from rillfold import limits
 from rillfold.api.backend import Backend, Options
+from rillfold.api.remote_events import SILENCE_S, RemoteEvents
 from rillfold.errors import Invalid, RillfoldError, TooLarge, Unavailable, by_code
 from rillfold.operations.declaration import Operation, Reply, Request
 from rillfold.operations.wire import ErrorReply, HttpRequest, wire
@@ -32,10 +34,17 @@ class Remote(Backend):
                 sock_connect=min(CONNECT_TIMEOUT_S, options.timeout_s), total=options.timeout_s
             ),
         )
+        # A stream holds its connection, so streams keep out of the pool that calls wait for.
+        self._streams = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            headers=self._session.headers,
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S, sock_read=SILENCE_S),
+        )
 
     async def close(self) -> None:
         await super().close()
         await self._session.close()
+        await self._streams.close()
 
     async def _attempt(self, operation: Operation[Request, Reply], request: Request) -> Reply:
         """Tries each server once, from the one that last answered."""
@@ -58,20 +67,23 @@ class Remote(Backend):
         self, server: str, operation: Operation[Request, Reply], request: HttpRequest
     ) -> Reply:
         try:
-            async with self._session.request(
+            response = await (self._streams if operation.events else self._session).request(
                 operation.method,
                 URL(server + request.target, encoded=True),
                 headers=request.headers,
                 data=request.body,
                 allow_redirects=False,
-            ) as response:
+            )
+            if operation.events and response.ok and response.content_type == "text/event-stream":
+                return cast(Reply, RemoteEvents(response, operation.events))
+            async with response:
                 status, body = response.status, await response.read()
         except TimeoutError as error:
             raise Unavailable("There was no answer in time.") from error
         except aiohttp.ClientError as error:
             raise Unavailable(f"{str(error) or type(error).__name__}.") from None
         try:
-            if status == operation.status:
+            if status == operation.status and not operation.events:
                 return msgspec.json.decode(body, type=operation.reply)
             failure = msgspec.json.decode(body, type=ErrorReply).error
         except msgspec.DecodeError:

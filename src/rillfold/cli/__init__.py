@@ -22,6 +22,7 @@ COMMANDS = {
     "cluster": ("cluster", "Show a cluster's members, or make one leave."),
     "backup": ("backup", "Write all data to a file that any engine restores."),
     "restore": ("backup", "Bring in the data of a backup."),
+    "value": ("values", "Show or change a replicated value."),
     "roshi-server": ("roshi", "Stand in for Roshi's server."),
     "roshi-walker": ("roshi", "Stand in for Roshi's walker."),
 }

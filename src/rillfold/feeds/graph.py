@@ -9,6 +9,7 @@ from rillfold.engines.contract import Cell, Engine, Slice
 from rillfold.errors import TooLarge
 from rillfold.feeds import cursors
 from rillfold.feeds.layers import SPACE
+from rillfold.feeds.live.announcer import Announcer
 from rillfold.feeds.types import Follow, FollowPage
 from rillfold.times import from_us, now_us
 
@@ -33,8 +34,8 @@ def both_ways(cells: Sequence[Cell]) -> list[Cell]:
 
 
 class Graph:
-    def __init__(self, engine: Engine) -> None:
-        self._rows = engine.rows
+    def __init__(self, engine: Engine, announcer: Announcer) -> None:
+        self._rows, self._announcer = engine.rows, announcer
         self._at_most: dict[bytes, int] = {}
 
     async def follow(self, links: Sequence[Link]) -> None:
@@ -76,7 +77,8 @@ class Graph:
     async def _write(self, links: Sequence[tuple[bytes, bytes, int]], value: bytes | None) -> None:
         cells: list[Cell] = [(_SOURCES + feed, source, t, value, 0) for feed, source, t in links]
         cells += [(_FOLLOWERS + source, feed, t, value, 0) for feed, source, t in links]
-        await self._rows.write(SPACE, cells)
+        async with self._announcer.around("follows", links):
+            await self._rows.write(SPACE, cells)
 
     async def _check_room(self, links: Sequence[Link]) -> None:
         """Counts a feed's follows only when this process's own upper bound passes the limit."""

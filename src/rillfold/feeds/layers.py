@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import msgspec
 
-from rillfold.engines.contract import Cell, Column, Slice, prefixed
+from rillfold.engines.contract import Cell, Column, Engine, Slice, prefixed
 from rillfold.times import EARLIEST_US, now_us
 
 SPACE = "feeds"
@@ -37,6 +37,9 @@ class Layer(msgspec.Struct, frozen=True, array_like=True):
     @property
     def prefix(self) -> bytes:
         return layer_prefix(self.id)
+
+    def matching(self, feeds: Iterable[bytes]) -> Iterable[bytes]:
+        return (feed for feed in feeds if feed.startswith(self.starts) and feed.endswith(self.ends))
 
 
 def layer_prefix(layer_id: bytes) -> bytes:
@@ -71,18 +74,22 @@ class Layers:
         }
         """For each layer's prefix, the time below which its items have expired."""
 
+    @property
+    def shown(self) -> list[Layer]:
+        return [layer for _, layer in self._owned if layer.shown]
+
     def keys(self, feeds: Sequence[bytes]) -> list[bytes]:
         """The keys of all the sets that make up these feeds."""
         keys = [DIRECT + feed for feed in feeds]
         for _, layer in self._owned:
             if layer.shown:
                 prefix = layer.prefix
-                keys += [prefix + feed for feed in _matching(layer, feeds)]
+                keys += [prefix + feed for feed in layer.matching(feeds)]
         return keys
 
     def owners(self, feeds: Sequence[bytes]) -> set[str]:
         """The streams that may write to these feeds."""
-        return {owner for owner, layer in self._owned if any(_matching(layer, feeds))}
+        return {owner for owner, layer in self._owned if any(layer.matching(feeds))}
 
     def expired(self, key: bytes, time_us: float) -> bool:
         return time_us < self.floors.get(key[: 1 + ID_BYTES], EARLIEST_US)
@@ -97,8 +104,9 @@ class Layers:
         return _ROW, _FLOOR + layer_id, floor_us, b"", 0
 
 
-def _matching(layer: Layer, feeds: Iterable[bytes]) -> Iterable[bytes]:
-    return (feed for feed in feeds if feed.startswith(layer.starts) and feed.endswith(layer.ends))
+async def read_layers(engine: Engine) -> Layers:
+    [columns] = await engine.rows.read(SPACE, [Layers.SLICE])
+    return Layers(columns)
 
 
 @lru_cache(maxsize=1024)

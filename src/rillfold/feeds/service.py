@@ -3,13 +3,17 @@
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TypeAlias
 
+from rillfold.cluster import Cluster
 from rillfold.engines.contract import Engine, Entry
 from rillfold.engines.purge import pages, purge_rows, purge_sets
 from rillfold.errors import NotFound
 from rillfold.feeds import fan_in, items
 from rillfold.feeds.graph import Graph, sources_of
 from rillfold.feeds.items import Addition
-from rillfold.feeds.layers import DIRECT, SPACE, Layer, Layers, layer_prefix
+from rillfold.feeds.layers import DIRECT, SPACE, Layer, Layers, layer_prefix, read_layers
+from rillfold.feeds.live.announcer import Announcer
+from rillfold.feeds.live.hub import Hub
+from rillfold.feeds.live.mailbox import Mailbox
 from rillfold.feeds.types import Item, Page
 from rillfold.times import now_us
 
@@ -21,15 +25,20 @@ WRITE_ITEMS = 5000
 
 
 class Feeds:
-    def __init__(self, engine: Engine, catch_up: CatchUp) -> None:
+    def __init__(self, engine: Engine, catch_up: CatchUp, cluster: Callable[[], Cluster]) -> None:
         self._engine = engine
         self._catch_up = catch_up
-        self.graph = Graph(engine)
+        mailbox = Mailbox(engine.rows, cluster)
+        self._announcer = Announcer(engine, cluster, mailbox)
+        self.hub = Hub(engine, cluster, mailbox)
+        self.graph = Graph(engine, self._announcer)
 
     async def add(self, additions: Sequence[Addition], layer_id: bytes | None = None) -> None:
         prefix = DIRECT if layer_id is None else layer_prefix(layer_id)
         for start in range(0, len(additions), WRITE_ITEMS):
-            await items.add(self._engine, prefix, additions[start : start + WRITE_ITEMS])
+            part = additions[start : start + WRITE_ITEMS]
+            async with self._announcer.around("add", part, layer_id):
+                await items.add(self._engine, prefix, part)
 
     async def remove(self, removals: Sequence[tuple[bytes, bytes, int | None]]) -> None:
         """Removes each (feed, id, time). With no time, an item dated in the future goes too."""
@@ -39,12 +48,15 @@ class Feeds:
             untimed = [(feed, member) for feed, member, time_us in part if time_us is None]
             hits = iter(await fan_in.current(self._engine, layers, untimed))
             entries: list[Entry] = []
+            timed = []
             for feed, member, time_us in part:
                 if time_us is None:
                     hit = next(hits)
                     time_us = max(now_us(), int(hit[0]) if hit else 0)
                 entries += [(key, member, float(time_us), True) for key in layers.keys([feed])]
-            await items.write(self._engine, entries)
+                timed.append((feed, member, time_us))
+            async with self._announcer.around("remove", timed):
+                await items.write(self._engine, entries)
 
     async def edit(self, edits: Sequence[tuple[bytes, bytes, int | None, bytes]]) -> None:
         """Replaces the data of each (feed, id, time of the edit, data), or of none of them."""
@@ -55,7 +67,8 @@ class Feeds:
             if hit is None:
                 raise NotFound(f"The feed {feed.decode()!r} has no item {member.decode()!r}.")
             found.append((hit, time_us, data))
-        await items.edit(self._engine, found, now_us())
+        async with self._announcer.around("edit", edits):
+            await items.edit(self._engine, found, now_us())
 
     async def get(self, members: Sequence[tuple[bytes, bytes]]) -> list[Item | None]:
         layers = await self._layers([feed for feed, _ in members])
@@ -86,12 +99,9 @@ class Feeds:
         await purge_rows(self._engine, items.DATA_SPACE, layer_prefix(layer_id))
 
     async def _layers(self, feeds: Sequence[bytes]) -> Layers:
-        return await self._caught_up(await self._read_layers(), feeds)
-
-    async def _read_layers(self) -> Layers:
-        [columns] = await self._engine.rows.read(SPACE, [Layers.SLICE])
-        return Layers(columns)
+        return await self._caught_up(await read_layers(self._engine), feeds)
 
     async def _caught_up(self, layers: Layers, feeds: Sequence[bytes]) -> Layers:
         owners = layers.owners(feeds)
-        return await self._read_layers() if owners and await self._catch_up(owners) else layers
+        changed = owners and await self._catch_up(owners)
+        return await read_layers(self._engine) if changed else layers

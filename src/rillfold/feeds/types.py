@@ -1,7 +1,7 @@
 """What reading a feed returns."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -41,3 +41,20 @@ class FollowPage(Struct, frozen=True):
     follows: list[Follow]
     next: str | None
     """The cursor for the next page, or None on the last."""
+
+
+Reason: TypeAlias = Literal["reconnected", "gap", "follows", "rebuilt", "burst", "failure"]
+
+
+class Reload(Struct, frozen=True):
+    """Updates may have been missed, so read the feed again. The stream goes on."""
+
+    reason: Reason
+
+
+class Update(Struct, frozen=True):
+    """What a watcher is told. A `reload` has a `reason`, and the others have an `item`."""
+
+    kind: Literal["add", "remove", "edit", "reload"]
+    item: Item | None = None
+    reason: Reason | None = None

@@ -7,6 +7,7 @@ from rillfold.backup.restoring import Restore
 from rillfold.backup.saving import save
 from rillfold.backup.types import Backup, Progress, Retry
 from rillfold.errors import Unsupported
+from rillfold.feeds.live import mailbox
 from rillfold.operations import identity
 from rillfold.operations.store import Store
 
@@ -14,7 +15,7 @@ from rillfold.operations.store import Store
 async def back_up(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:
     store = _direct(store)
     log = store.streams.log if store.log else None
-    return await save(store.engine, log, {identity.SPACE}, path, progress, retry)
+    return await save(store.engine, log, {identity.SPACE, mailbox.SPACE}, path, progress, retry)
 
 
 async def restore(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:

@@ -48,6 +48,8 @@ class Operation(Generic[Request, Reply]):
     body_schema: Any
     """The type to document, if `run` checks the body itself for the sake of better messages."""
     status: int
+    events: Mapping[str, Any]
+    """If the reply is an `EventStream`, the type of each event's data, by the event's name."""
 
     @property
     def name(self) -> str:
@@ -76,12 +78,15 @@ def operation(
     writes: bool | None = None,
     body_schema: Any = None,
     status: int = 200,
+    events: Mapping[str, Any] | None = None,
 ) -> Callable[[Callable[[Store, Request], Awaitable[Reply]]], Operation[Request, Reply]]:
     """Declares an operation. Unless told, any but a GET writes."""
 
     def declare(run: Callable[[Store, Request], Awaitable[Reply]]) -> Operation[Request, Reply]:
         writing = method != "GET" if writes is None else writes
-        declared = Operation(run, method, path, body, headers or {}, writing, body_schema, status)
+        declared = Operation(
+            run, method, path, body, headers or {}, writing, body_schema, status, events or {}
+        )
         DECLARED.append(declared)
         return declared
 

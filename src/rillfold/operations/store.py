@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from rillfold.concurrency import repeat
+from rillfold.concurrency import repeat, require_loop
 from rillfold.engines.contract import Engine
 from rillfold.engines.sqlite import open_sqlite
 from rillfold.errors import Invalid, Unsupported
@@ -19,6 +19,7 @@ from rillfold.logs.kafka import open_kafka_log
 from rillfold.logs.routed import RoutedLog
 from rillfold.logs.sqlite import open_sqlite_log
 from rillfold.operations.identity import identify
+from rillfold.values.service import Values
 
 if TYPE_CHECKING:
     from rillfold.cluster import Cluster
@@ -41,7 +42,8 @@ class Job(NamedTuple):
 class Store:
     def __init__(self, engine: Engine, log: Log | None, resources: AsyncExitStack) -> None:
         self.engine, self.log, self._resources = engine, log, resources
-        self.feeds = Feeds(engine, self._catch_up_layers)
+        self.feeds = Feeds(engine, self._catch_up_layers, lambda: self.cluster)
+        self.values = Values(engine, lambda: identify(engine))
         self.jobs = [Job("retention", self._sweep, SWEEP_PAUSE_S)] if log else []
         self._tasks: list[asyncio.Task[None]] = []
         self._on_first_stream: Callable[[], None] | None = None
@@ -102,12 +104,14 @@ class Store:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.feeds.hub.close()
         await self._resources.aclose()
 
     async def _sweep(self) -> None:
         await self.streams.sweep()
 
     async def _catch_up_layers(self, owners: Collection[str]) -> bool:
+        require_loop()
         return bool(self.log and self.log.local and await self.streams.catch_up_layers(owners))
 
 

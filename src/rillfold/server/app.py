@@ -10,12 +10,14 @@ import msgspec
 from rillfold import __version__, limits
 from rillfold.concurrency import compute, logger
 from rillfold.errors import RillfoldError, TooLarge, Unavailable
+from rillfold.feeds.live.events import EventStream
 from rillfold.operations import all_operations
 from rillfold.operations.declaration import Accepted, Operation
 from rillfold.operations.store import Store
 from rillfold.operations.wire import ErrorReply, Failure, wire
 from rillfold.server import metrics, openapi
 from rillfold.server.access import Access
+from rillfold.server.live import send_events
 from rillfold.server.routes import Routes, WrongMethod
 
 Receive: TypeAlias = Callable[[], Awaitable[Mapping[str, Any]]]
@@ -44,7 +46,7 @@ class Response(NamedTuple):
 
 class Route(NamedTuple):
     name: str
-    handle: Callable[[Call], Awaitable[Response]]
+    handle: Callable[[Call], Awaitable[Response | EventStream]]
     writes: bool = False
 
 
@@ -82,6 +84,12 @@ class Application:
             response = _failure(name, error)
         finally:
             self._held_bytes -= sum(map(len, chunks))
+        if isinstance(response, EventStream):
+            _instruments(name, 200)[0].inc()
+            if scope["method"] == "HEAD":
+                response.close()
+            await send_events(response, receive, send)
+            return
         head = [
             (b"content-type", response.media_type),
             (b"content-length", b"%d" % len(response.body)),
@@ -111,11 +119,13 @@ class Application:
                 return
         raise TooLarge(f"A request's body takes up to {limits.BODY_BYTES:,} bytes.")
 
-    async def _run(self, operation: Operation[Any, Any], call: Call) -> Response:
+    async def _run(self, operation: Operation[Any, Any], call: Call) -> Response | EventStream:
         decode = partial(wire(operation).decode, *call)
         reply = await operation.run(
             self._store, await compute(len(call.body) // BYTES_PER_ITEM, decode)
         )
+        if isinstance(reply, EventStream):
+            return reply
         if type(reply) is Accepted:
             metrics.ACCEPTED.labels(operation.name).inc(reply.accepted)
         return Response(_encode(reply), operation.status)

@@ -26,6 +26,7 @@ DURATIONS = Histogram(
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10),
 )
 ACCEPTED = Counter("rillfold_accepted", "Events, items and follows acknowledged.", ["operation"])
+STREAMS = Gauge("rillfold_watchers", "Live feeds that are open.", multiprocess_mode="livesum")
 _LAG = Gauge(
     "rillfold_lag_records",
     "Log records that a stream's slowest view has yet to fold, or NaN if unknown.",

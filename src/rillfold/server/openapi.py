@@ -35,13 +35,20 @@ def document(operations: Sequence[Operation[Any, Any]]) -> dict[str, Any]:
 
 
 def _types(operation: Operation[Any, Any]) -> Iterator[Any]:
-    yield from (ErrorReply, operation.reply, operation.body_schema)
+    yield from (ErrorReply, operation.body_schema)
+    yield from operation.events.values() or [operation.reply]
     yield from (parameter.type for parameter in wire(operation).parameters)
 
 
 def _entry(operation: Operation[Any, Any], schemas: dict[Any, Any]) -> dict[str, Any]:
     def json(kind: Any) -> dict[str, Any]:
         return {"application/json": {"schema": schemas[kind]}}
+
+    def reply() -> dict[str, Any]:
+        if not operation.events:
+            return json(operation.reply)
+        events = {name: schemas[kind] for name, kind in operation.events.items()}
+        return {"text/event-stream": {"schema": {"type": "string"}, "x-events": events}}
 
     summary, _, description = (inspect.getdoc(operation.run) or "").partition("\n\n")
     parameters = [p for p in wire(operation).parameters if p.name != "Content-Type"]
@@ -51,7 +58,7 @@ def _entry(operation: Operation[Any, Any], schemas: dict[Any, Any]) -> dict[str,
         "description": description,
         "parameters": [_parameter(p, schemas[p.type]) for p in parameters if p.place != "body"],
         "responses": {
-            str(operation.status): {"description": "Done.", "content": json(operation.reply)},
+            str(operation.status): {"description": "Done.", "content": reply()},
             "4XX": {"description": "Nothing was written.", "content": json(ErrorReply)},
             "503": {"description": "A retry may succeed.", "content": json(ErrorReply)},
         },

@@ -72,6 +72,7 @@ async def _serve(
             membership(store, settings, seat, listener, worker.stop_server)
         )
         await running.enter_async_context(_http(Application(store, access), listener))
+        running.callback(store.feeds.hub.end)  # First, or open streams would hold up the rest.
         if roshi:
             await running.enter_async_context(serving_roshi(store.engine, roshi, access))
         stopping = asyncio.ensure_future(stopped.wait())

@@ -1,0 +1,1 @@
+"""Live feeds: writers announce what they wrote, and each process hands it to its watchers."""

@@ -1,0 +1,229 @@
+"""The watchers' side: one subscription for a process, and who in it wants which feed."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from rillfold import limits
+from rillfold.cluster import Cluster, Gap, Subscription
+from rillfold.concurrency import Batcher, logger, repeat
+from rillfold.engines.contract import Engine
+from rillfold.errors import Unavailable
+from rillfold.feeds.graph import sources_of
+from rillfold.feeds.layers import SPACE, Layer, read_layers
+from rillfold.feeds.live.events import Event
+from rillfold.feeds.live.mailbox import Mailbox
+from rillfold.feeds.live.notices import Notice, topic, unpack
+from rillfold.feeds.live.watchers import Watcher, reload_event
+from rillfold.feeds.types import Reason
+
+POLL_S = 0.05
+LAYERS_POLL_S = 0.25
+RELOAD_PAUSE_S = 0.1
+"""Between rounds of reloads, so that a run of causes makes a few and not a storm."""
+LINGER_S = 30.0
+"""How long a process stays signed in after its last watcher has gone."""
+RANKS = 100_000
+"""Recent items whose notices are put in order: two servers' can cross, or come twice."""
+
+
+class _Audience:
+    """The watchers of one feed."""
+
+    def __init__(self, feed: bytes) -> None:
+        self.feed = feed
+        self.watchers: set[Watcher] = set()
+        self.sources: set[bytes] = set()
+        """The feed itself, and those it follows."""
+        self.ready = False
+
+
+class Hub:
+    def __init__(self, engine: Engine, cluster: Callable[[], Cluster], mailbox: Mailbox) -> None:
+        self._engine, self._cluster, self._mailbox = engine, cluster, mailbox
+        self.watching = 0
+        self._audiences: dict[bytes, _Audience] = {}
+        self._by_source: dict[bytes, set[_Audience]] = {}
+        self._ranks: OrderedDict[tuple[bytes, bytes], tuple[int, bool, int]] = OrderedDict()
+        self._tune = Batcher(self._tune_all)
+        self._stale: dict[_Audience, Reason] = {}
+        self._has_stale = asyncio.Event()
+        self._subscription: Subscription | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._shown: set[Layer] = set()
+        self._used_s = 0.0
+        self._ending = False
+
+    async def watch(self, feed: bytes, *, resumed: bool = False) -> Watcher:
+        """From when this returns, every acknowledged write comes as an event or a reload."""
+        if self._ending:
+            raise Unavailable("This server is stopping.")
+        if self.watching >= limits.WATCHERS:
+            raise Unavailable(f"This process has its limit of {limits.WATCHERS:,} watchers.")
+        audience = self._audiences.setdefault(feed, _Audience(feed))
+        watcher = Watcher(partial(self._leave, audience))
+        audience.watchers.add(watcher)
+        self.watching += 1
+        if resumed:
+            watcher.put(reload_event("reconnected"))
+        try:
+            if not audience.ready:
+                await self._tune(audience)
+        except BaseException:
+            watcher.close()
+            raise
+        return watcher
+
+    def end(self) -> None:
+        """Ends every stream, and takes no more."""
+        self._ending = True
+        self._drop(self._audiences.values())
+
+    async def close(self) -> None:
+        self.end()
+        await self._tune.drain()
+        await self._stop()
+
+    def _leave(self, audience: _Audience, watcher: Watcher) -> None:
+        audience.watchers.remove(watcher)
+        self.watching -= 1
+        self._used_s = time.monotonic()
+        if not audience.watchers:
+            del self._audiences[audience.feed]
+            self._route(audience, set())
+
+    def _drop(self, audiences: Iterable[_Audience]) -> None:
+        for watcher in [watcher for audience in audiences for watcher in audience.watchers]:
+            watcher.close()
+
+    def _route(self, audience: _Audience, sources: set[bytes]) -> None:
+        if not audience.watchers:
+            sources = set()
+        for source in sources - audience.sources:
+            self._by_source.setdefault(source, set()).add(audience)
+        for source in audience.sources - sources:
+            self._by_source[source].remove(audience)
+            if not self._by_source[source]:
+                del self._by_source[source]
+                if self._subscription:
+                    self._subscription.remove([topic(source)])
+        audience.sources = sources
+
+    async def _tune_all(self, audiences: list[_Audience]) -> list[bool]:
+        """Brings each up to date with its follows, and says whether they had changed.
+
+        A feed's own topic carries word of its follows, so that is in effect before they are read.
+        """
+        self._used_s = time.monotonic()
+        subscription = self._subscription or await self._start()
+        distinct = list(dict.fromkeys(audiences))
+        for audience in distinct:
+            self._route(audience, audience.sources | {audience.feed})
+        await subscription.add(topic(a.feed) for a in distinct if a.watchers)
+        follows = await self._engine.rows.read(SPACE, [sources_of(a.feed) for a in distinct])
+        before = {audience: audience.sources for audience in distinct}
+        for audience, columns in zip(distinct, follows, strict=True):
+            self._route(audience, {audience.feed, *(source for source, _, _ in columns)})
+        await subscription.add(map(topic, {s for audience in distinct for s in audience.sources}))
+        for audience in distinct:
+            audience.ready = True
+        return [audience.sources != before[audience] for audience in audiences]
+
+    async def _start(self) -> Subscription:
+        await self._mailbox.sign_in()
+        self._shown = set((await read_layers(self._engine)).shown)
+        self._subscription = subscription = await self._cluster().pubsub.subscribe([])
+        for work in (
+            self._listen(subscription),
+            repeat("Polling for live updates", self._poll, POLL_S),
+            repeat("Polling the feeds' layers", self._poll_layers, LAYERS_POLL_S),
+            repeat("Reloading live feeds", self._reload, RELOAD_PAUSE_S),
+        ):
+            self._tasks.add(asyncio.create_task(work))
+        return subscription
+
+    async def _stop(self) -> None:
+        if self._subscription:
+            self._subscription.close()
+        tasks, self._tasks, self._subscription = self._tasks, set(), None
+        self._ranks.clear()
+        others = tasks - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        with suppress(Unavailable):  # Signing in expires by itself.
+            await self._mailbox.sign_out()
+        await asyncio.gather(*others, return_exceptions=True)
+
+    async def _listen(self, subscription: Subscription) -> None:
+        try:
+            while messages := await subscription.receive():
+                for message in messages:
+                    if isinstance(message, Gap):
+                        self._mark(self._audiences.values(), "gap")
+                    else:
+                        self._deliver(unpack(message.data))
+        except Exception:
+            logger.exception("A live update could not be read, so watchers must reconnect")
+        if subscription is self._subscription:
+            self._drop(self._audiences.values())
+            await self._stop()
+
+    async def _poll(self) -> None:
+        if not self.watching and time.monotonic() > self._used_s + LINGER_S and self._subscription:
+            self._subscription.close()  # `_listen` then stops the rest.
+        elif not await self._mailbox.collect(self._deliver):
+            self._mark(self._audiences.values(), "gap")
+
+    async def _poll_layers(self) -> None:
+        shown = set((await read_layers(self._engine)).shown)
+        for layer in shown ^ self._shown:
+            self._ranks.clear()  # A rebuilt item may have an earlier time.
+            for source in layer.matching(self._by_source):
+                self._mark(self._by_source[source], "rebuilt")
+        self._shown = shown
+
+    def _deliver(self, notices: Sequence[Notice]) -> None:
+        for notice in notices:
+            if (audiences := self._by_source.get(notice.feed)) is None:
+                continue
+            if notice.kind == "follows":
+                self._mark((a for a in audiences if a.feed == notice.feed), "follows")
+            elif notice.kind == "burst" or notice.kind == "failure":
+                self._mark(audiences, notice.kind)
+            elif self._is_news(notice):
+                self._send(audiences, Event(notice.kind, notice.item))
+
+    def _is_news(self, notice: Notice) -> bool:
+        item, ranks = (notice.feed, notice.id), self._ranks
+        if item in ranks and notice.rank <= ranks[item]:
+            return False
+        ranks[item] = notice.rank
+        ranks.move_to_end(item)
+        if len(ranks) > RANKS:
+            ranks.popitem(last=False)
+        return True
+
+    def _send(self, audiences: Iterable[_Audience], event: Event) -> None:
+        for slow in [w for audience in audiences for w in audience.watchers if not w.put(event)]:
+            slow.close()
+
+    def _mark(self, audiences: Iterable[_Audience], reason: Reason) -> None:
+        for audience in audiences:
+            if self._stale.get(audience, "follows") == "follows":
+                self._stale[audience] = reason
+                self._has_stale.set()
+
+    async def _reload(self) -> None:
+        """Follows come first, since word of them may be what was missed."""
+        await self._has_stale.wait()
+        self._has_stale.clear()
+        stale, self._stale = {a: why for a, why in self._stale.items() if a.watchers}, {}
+        changes = await asyncio.gather(*map(self._tune, stale), return_exceptions=True)
+        for (audience, reason), changed in zip(stale.items(), changes, strict=True):
+            if isinstance(changed, BaseException):
+                self._drop([audience])
+            elif changed or reason != "follows":
+                self._send([audience], reload_event(reason))

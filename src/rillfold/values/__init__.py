@@ -1,0 +1,1 @@
+"""Replicated values, stored on any engine by one mechanism."""
