@@ -1,0 +1,1 @@
+"""Time series: points in order of time, under a key."""
