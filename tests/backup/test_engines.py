@@ -90,6 +90,7 @@ async def test_what_a_farm_cannot_hold(start_farm, source, path):
 
 async def test_a_farm_with_a_replica_down(start_farm, target, path):
     farm = start_farm()
+    await write_to(farm, [0, 1, 2], sets=ENTRIES)
     await write_to(farm, [0, 1], sets=ENTRIES, space="missed")
     for server in farm.replicas[0]:
         server.kill()

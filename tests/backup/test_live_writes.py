@@ -10,6 +10,7 @@ import rillfold
 from rillfold.backup import copying, saving
 from rillfold.engines.sqlite import paging
 from rillfold.streams import sweeper
+from rillfold.values import cells
 from tests.support.moving import DAY, START, with_metric
 from tests.support.stores import Crash, before_each_call, stored
 
@@ -185,3 +186,26 @@ async def test_a_backup_under_writes_restores_to_a_state_that_the_store_could_ha
         await target.streams.sweep()
         for space in ("seen", "sealed"):
             assert not await stored(target.backend.store.engine.rows, space)
+
+
+async def test_a_value_that_is_compacted_between_two_pages(source, target, path, monkeypatch):
+    monkeypatch.setattr(paging, "SCAN_ROWS", 1)
+    monkeypatch.setattr(cells, "COMPACT_CELLS", 1)
+    rows, count = source.backend.store.engine.rows, 0
+
+    async def increment():
+        nonlocal count
+        for _ in range(3):
+            await source.values.increment("likes")
+            count += 1
+
+    async def scan(space, cursor, real=rows.scan):
+        if space == cells.HEADS:
+            await increment()
+        return await real(space, cursor)
+
+    await increment()
+    monkeypatch.setattr(rows, "scan", scan)
+    await source.backup(path)
+    await target.restore(path)
+    assert 3 <= await target.values.get("likes") <= count

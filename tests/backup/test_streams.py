@@ -8,7 +8,7 @@ import rillfold
 from rillfold.backup import saving
 from rillfold.operations.store import Store
 from rillfold.streams import sealed, sweeper
-from rillfold.streams.progress import Position, progress_cells
+from rillfold.streams.progress import Position, progress_cells, read_progress
 from rillfold.times import DAY, now_us
 from tests.support.moving import events, with_metric
 from tests.support.stores import Crash, before_each_call, stored
@@ -47,6 +47,19 @@ async def test_a_new_id_keeps_the_first_event_over_restored_and_live_ones(source
         patch.setattr("rillfold.streams.runs.RUN_EVENTS", 1)
         patch.setattr("rillfold.streams.runs.BATCH_ROWS", 1)
         assert await count(target, "total") == 104
+
+
+async def test_the_background_fold_rebuilds_from_restored_events(source, target, path):
+    await source.streams.define("s", COUNTED)
+    await source.streams.send("s", events(0, 5))
+    await source.backup(path)
+    await target.restore(path)
+    assert (await target.streams.define("s", CHANGED)).rebuilding
+    streams = target.backend.store.streams
+    await streams.fold_some()
+    stream = await streams.get("s")
+    [made] = await read_progress(streams.engine, list(stream.wanted.ids()))
+    assert [position.offset for position in made.positions.values()] == [1]
 
 
 async def test_retention_and_a_drop_reach_restored_events(source, target, path, monkeypatch):

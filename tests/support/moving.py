@@ -64,13 +64,16 @@ def live_on(db, stop):
     db.feeds.remove(f"user:{second['user']}", f"play:{second['n']}")
     db.stats.count("visits", tags={"page": "home"}, time=START)
     db.stats.flush()
+    db.values.increment("likes", 3)
+    db.values.add("genres", f"genre {stop}", "polka")
+    db.values.remove("genres", f"genre {stop - 1}")
     for earlier in range(stop + 1):
         db.streams.send("plays", events(100 * earlier + 50, 20), idempotency_key=f"b{earlier}")
     db.streams.send("orders", events(0, 40 * (stop + 1)))
 
 
 def answers(db):
-    found = {}
+    found = {name: db.values.get(name) for name in ("likes", "genres")}
     for stream in db.streams.list():
         db.streams.wait(stream.name)
         found[stream.name] = stream.definition

@@ -12,10 +12,11 @@ from typing import TypeVar
 from rillfold.backup.frames import Cells, Data, Entries, GuardedRows
 from rillfold.backup.tailing import is_bookkeeping
 from rillfold.backup.types import Retry
-from rillfold.engines.contract import Cell, Engine, Entry, Scanned
+from rillfold.engines.contract import Cell, Engine, Entry, Scanned, Slice
 from rillfold.engines.purge import pages
 from rillfold.feeds import graph, items, layers
 from rillfold.streams import catalog, sealed
+from rillfold.values.cells import HEADS
 
 Item = TypeVar("Item")
 
@@ -39,8 +40,8 @@ class Copier:
             # Sealed sources are read through the log.
             *map(self._rows, sorted(spaces.rows - self._private - {sealed.SPACE})),
             # A feed's first entries may have come since the spaces were listed.
-            *map(self._sets, sorted(spaces.sets | {layers.SPACE})),
-            *map(self._guarded, sorted(spaces.guarded)),
+            *map(self._sets, sorted(spaces.sets - self._private | {layers.SPACE})),
+            *map(self._guarded, sorted(spaces.guarded - self._private)),
         ]
 
     async def _rows(self, space: str) -> AsyncIterator[Data]:
@@ -51,6 +52,8 @@ class Copier:
                 cells = graph.both_ways([c for c in cells if c[0] != layers.Layers.SLICE.key])
             elif space == catalog.SPACE:
                 cells = [cell for cell in cells if not is_bookkeeping(cell[0])]
+            elif space == HEADS and cells:
+                cells = [*cells, *await self._retry(partial(self._whole_row, space, cells[0][0]))]
             yield Cells(space, cells)
 
     async def _sets(self, space: str) -> AsyncIterator[Data]:
@@ -68,6 +71,11 @@ class Copier:
     async def _guarded(self, space: str) -> AsyncIterator[Data]:
         async for rows in self._pages(self._engine.guarded.scan, space):
             yield GuardedRows(space, rows)
+
+    async def _whole_row(self, space: str, key: bytes) -> list[Cell]:
+        """For a row whose cells change together, and which may have begun on the page before."""
+        [columns] = await self._engine.rows.read(space, [Slice(key)])
+        return [(key, *column, 0) for column in columns]
 
     async def _with_data(self, entries: Sequence[Entry]) -> tuple[list[Cell], list[Entry]]:
         """Feed entries, each with its data. One that has moved on since the scan is followed."""

@@ -24,7 +24,7 @@ FOLLOW_S = 5.0
 async def save(
     engine: Engine, log: Log | None, private: set[str], path: Path, progress: Progress, retry: Retry
 ) -> Backup:
-    """`private` names the spaces of rows that are about this store, and must not reach another."""
+    """`private` names the spaces that are about this store, and must not reach another."""
     head = Head(os.urandom(16), now_us(), engine.region)
     tail = Tail(engine, log, retry)
     with file.writing(path) as writer:
