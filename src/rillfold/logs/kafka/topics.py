@@ -1,9 +1,8 @@
 """Creating, trimming and deleting topics, and finding what they hold."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from confluent_kafka import (
@@ -54,6 +53,7 @@ class Shape(NamedTuple):
 class Topics:
     def __init__(self, clients: Clients) -> None:
         self._clients, self._timeout_s = clients, clients.address.timeout_s
+        self._admin: AdminClient | None = None
         self._cluster_id: str | None = None
         self.known: dict[str, list[Extent]] = {}
         """What each topic that exists held when it was last looked at."""
@@ -79,13 +79,12 @@ class Topics:
 
     async def shapes(self, names: Collection[str]) -> dict[str, Shape | Unavailable]:
         if self._cluster_id is None:
-            asked = {"": self._admin.describe_cluster(request_timeout=self._timeout_s)}
-            if isinstance(cluster := (await self._answers(asked))[""], KafkaError):
+            cluster = (await self._ask(_describe_cluster))[""]
+            if isinstance(cluster, KafkaError):
                 return dict.fromkeys(names, self._clients.failure("be reached", cluster))
             self._cluster_id = cluster.cluster_id
-        wanted = TopicCollection(list(names))
-        asked = self._admin.describe_topics(wanted, request_timeout=self._timeout_s)
-        return {name: self._shape(name, got) for name, got in (await self._answers(asked)).items()}
+        answers = await self._ask(AdminClient.describe_topics, TopicCollection(list(names)))
+        return {name: self._shape(name, got) for name, got in answers.items()}
 
     async def offsets(
         self, places: Collection[tuple[str, int]], spec: Any
@@ -93,14 +92,14 @@ class Topics:
         """The end of a partition is that of its committed transactions."""
         if not places:
             return {}
-        asked = self._admin.list_offsets(
+        answers = await self._ask(
+            AdminClient.list_offsets,
             {TopicPartition(*place): spec for place in places},
             isolation_level=IsolationLevel.READ_COMMITTED,
-            request_timeout=self._timeout_s,
         )
         return {
             (at.topic, at.partition): got if isinstance(got, KafkaError) else got.offset
-            for at, got in (await self._answers(asked)).items()
+            for at, got in answers.items()
         }
 
     async def ensure(self, name: str, partitions: int) -> None:
@@ -111,8 +110,7 @@ class Topics:
         for replicas in range(REPLICAS, 0, -1):
             settings = _SETTINGS | {"min.insync.replicas": "2" if replicas == REPLICAS else "1"}
             topic = NewTopic(name, partitions, replicas, config=settings)
-            asked = self._admin.create_topics([topic], request_timeout=self._timeout_s)
-            error = (await self._answers(asked))[name]
+            error = (await self._ask(AdminClient.create_topics, [topic]))[name]
             if error is None or error.code() != KafkaError.INVALID_REPLICATION_FACTOR:
                 break
         if error is not None and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
@@ -120,8 +118,7 @@ class Topics:
         await self._settle(name, exists=True)
 
     async def delete(self, name: str) -> None:
-        asked = self._admin.delete_topics([name], request_timeout=self._timeout_s)
-        error = (await self._answers(asked))[name]
+        error = (await self._ask(AdminClient.delete_topics, [name]))[name]
         if error is not None and error.code() not in _ABSENT:
             raise self._clients.failure(f"delete the topic {name}", error)
         await self._settle(name, exists=False)
@@ -134,8 +131,7 @@ class Topics:
                 raise self._clients.failure(f"trim the topic {name}", kept)
             if (bound := min(offset, extent.end if kept < 0 else kept)) > extent.start:
                 before = [TopicPartition(name, partition, bound)]
-                asked = self._admin.delete_records(before, request_timeout=self._timeout_s)
-                for error in (await self._answers(asked)).values():
+                for error in (await self._ask(AdminClient.delete_records, before)).values():
                     if isinstance(error, KafkaError):
                         raise self._clients.failure(f"trim the topic {name}", error)
                 self.known.pop(name, None)
@@ -143,11 +139,7 @@ class Topics:
     async def close(self) -> None:
         await self._sound.drain()
         await self._troubled.drain()
-        vars(self).pop("_admin", None)
-
-    @cached_property
-    def _admin(self) -> AdminClient:
-        return self._clients.make(AdminClient, {})
+        self._admin = None
 
     async def _look(self, requests: list[list[str]]) -> list[dict[str, Found]]:
         shapes = await self.shapes({name for names in requests for name in names})
@@ -213,17 +205,31 @@ class Topics:
             await asyncio.sleep(SETTLING_S)
         raise self._clients.failure(f"{'create' if exists else 'delete'} {name}", "timed out")
 
-    async def _answers(self, asked: Mapping[Key, Future[Any]]) -> dict[Key, Any]:
-        """The result of each request, or its `KafkaError`."""
+    async def _ask(
+        self, request: Callable[..., Mapping[Key, Future[Any]]], *arguments: Any, **options: Any
+    ) -> dict[Key, Any]:
+        """The result of each part of a request, or its `KafkaError`."""
+        if self._admin is None:
+            self._admin = self._clients.make(AdminClient, {})
+        admin = self._admin
+        asked = request(admin, *arguments, request_timeout=self._timeout_s, **options)
         results = await asyncio.gather(
             *map(asyncio.wrap_future, asked.values()), return_exceptions=True
         )
         answers = {}
         for key, result in zip(asked, results, strict=True):
             if isinstance(result, KafkaException):
-                self._admin.poll(0)  # Brings in what went wrong with the connections.
+                admin.poll(0)  # Brings in what went wrong with the connections.
                 result = result.args[0]
+                # A client sends these requests to one broker, and goes on waiting for it if that
+                # has died. Negative codes are the client's own: no broker answered.
+                if result.code() < 0 and admin is self._admin:
+                    self._admin = None
             elif isinstance(result, BaseException):
                 raise result
             answers[key] = result
         return answers
+
+
+def _describe_cluster(admin: AdminClient, **options: Any) -> dict[str, Future[Any]]:
+    return {"": admin.describe_cluster(**options)}
