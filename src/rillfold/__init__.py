@@ -13,6 +13,7 @@ from rillfold.errors import (
     Invalid,
     NotFound,
     RillfoldError,
+    Stale,
     TooLarge,
     Unauthorized,
     Unavailable,
@@ -21,10 +22,12 @@ from rillfold.errors import (
 )
 
 if TYPE_CHECKING:
-    from rillfold.api.blocking import Database, open
+    from rillfold.api.blocking import Database, Transaction, open
     from rillfold.api.database import AsyncDatabase, open_async
+    from rillfold.api.transactions import AsyncTransaction
     from rillfold.backup.types import Backup
     from rillfold.feeds.types import Follow, FollowPage, Item, Page, Update
+    from rillfold.series.types import Point, Points, SeriesInfo
     from rillfold.stats.types import Answer, Row
     from rillfold.streams.types import Loaded, StreamInfo
 
@@ -33,8 +36,11 @@ __version__ = "0.1.0"
 __all__ = [
     "Answer",
     "AsyncDatabase",
+    "AsyncTransaction",
     "Backup",
+    "Collection",
     "Conflict",
+    "Created",
     "Database",
     "Follow",
     "FollowPage",
@@ -44,10 +50,17 @@ __all__ = [
     "Loaded",
     "NotFound",
     "Page",
+    "Point",
+    "Points",
+    "Record",
+    "RecordPage",
     "RillfoldError",
     "Row",
+    "SeriesInfo",
+    "Stale",
     "StreamInfo",
     "TooLarge",
+    "Transaction",
     "Unauthorized",
     "Unavailable",
     "Unreadable",
@@ -62,6 +75,8 @@ _HOMES = [
     "api.blocking",
     "backup.types",
     "feeds.types",
+    "records.types",
+    "series.types",
     "stats.types",
     "streams.types",
 ]

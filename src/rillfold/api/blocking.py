@@ -1,18 +1,23 @@
 """`rillfold.open`: the async API's methods, blocking. Any number of threads may share it."""
 
+import time
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, Self
+from typing import ParamSpec, Self, TypeVar
 
-from rillfold.api.bridge import Blocking, Bridge, blocking, eager, watching
+from rillfold.api.bridge import Blocking, Bridge, blocking, eager, iterating, watching
 from rillfold.api.cluster import AsyncCluster
 from rillfold.api.database import AsyncDatabase, open_async
 from rillfold.api.feeds import AsyncFeeds
+from rillfold.api.records import AsyncRecords
+from rillfold.api.series import AsyncSeries
 from rillfold.api.stats import AsyncStats
 from rillfold.api.streams import AsyncStreams
+from rillfold.api.transactions import RETRY_S, AsyncTransaction, pauses
 from rillfold.api.values import AsyncValues
 
 Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class Feeds(Blocking[AsyncFeeds]):
@@ -82,6 +87,55 @@ class Values(Blocking[AsyncValues]):
     merge = blocking(AsyncValues.merge)
 
 
+class Series(Blocking[AsyncSeries]):
+    """Time series."""
+
+    part = "series"
+    define = blocking(AsyncSeries.define)
+    append = blocking(AsyncSeries.append)
+    append_many = blocking(AsyncSeries.append_many)
+    read = blocking(AsyncSeries.read)
+    iterate = iterating(AsyncSeries.iterate)
+    list = blocking(AsyncSeries.list)
+    drop = blocking(AsyncSeries.drop)
+    sweep = blocking(AsyncSeries.sweep)
+
+
+class Records(Blocking[AsyncRecords]):
+    """Collections of JSON records."""
+
+    part = "records"
+    define = blocking(AsyncRecords.define)
+    collections = blocking(AsyncRecords.collections)
+    create = blocking(AsyncRecords.create)
+    create_many = blocking(AsyncRecords.create_many)
+    get = blocking(AsyncRecords.get)
+    get_many = blocking(AsyncRecords.get_many)
+    find = blocking(AsyncRecords.find)
+    patch = blocking(AsyncRecords.patch)
+    delete = blocking(AsyncRecords.delete)
+    list = blocking(AsyncRecords.list)
+    new_ids = blocking(AsyncRecords.new_ids)
+    read_group = blocking(AsyncRecords.read_group)
+    commit = blocking(AsyncRecords.commit)
+
+
+class Transaction(Blocking[AsyncTransaction]):
+    """The records of one group as they were when it began, with its own writes on top."""
+
+    get = eager(AsyncTransaction.get)
+    list = eager(AsyncTransaction.list)
+    create = eager(AsyncTransaction.create)
+    patch = eager(AsyncTransaction.patch)
+    delete = eager(AsyncTransaction.delete)
+
+    def __init__(self, bridge: Bridge, transaction: AsyncTransaction) -> None:
+        self._bridge, self._transaction, self.group = bridge, transaction, transaction.group
+
+    def _target(self) -> AsyncTransaction:
+        return self._transaction
+
+
 class Cluster(Blocking[AsyncCluster]):
     """The servers behind an `http://` store."""
 
@@ -104,7 +158,29 @@ class Database(Blocking[AsyncDatabase]):
         self.streams = Streams(bridge)
         self.stats = Stats(bridge)
         self.values = Values(bridge)
+        self.series = Series(bridge)
+        self.records = Records(bridge)
         self.cluster = Cluster(bridge)
+
+    def transact(
+        self,
+        group: str | int,
+        function: Callable[[Transaction], Result],
+        *,
+        retry_s: float = RETRY_S,
+    ) -> Result:
+        """Calls `function` with a transaction on a group, commits it and returns its result.
+
+        If what it read has changed meanwhile, it is called again, for up to `retry_s`. So it must
+        have no other effects. If it raises, nothing is written.
+        """
+        bridge, waits = self._bridge, pauses(group, retry_s)
+        while True:
+            time.sleep(next(waits))
+            transaction = bridge.run(AsyncTransaction._begin(bridge.database.records, group))
+            result = function(Transaction(bridge, transaction))
+            if bridge.run(transaction._commit()):
+                return result
 
     def __enter__(self) -> Self:
         return self

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import suppress
 from functools import wraps
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import uvloop
 
+from rillfold import limits
 from rillfold.api.database import AsyncDatabase
 from rillfold.api.live import AsyncWatch
 from rillfold.concurrency import NeedsLoop, without_loop
@@ -161,6 +162,30 @@ def watching(
     def call(self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Watch:
         bridge = self._bridge
         return Watch(bridge, method(getattr(bridge.database, self.part), *args, **kwargs))
+
+    return call
+
+
+def iterating(
+    method: Callable[Concatenate[Part, Arguments], AsyncIterator[Result]],
+) -> Callable[Concatenate[Blocking[Part], Arguments], Iterator[Result]]:
+    """An async generator as a plain one. It reads ahead, to save trips to the loop's thread."""
+
+    async def take(items: AsyncIterator[Result]) -> list[Result]:
+        taken = []
+        async for item in items:
+            taken.append(item)
+            if len(taken) == limits.PAGE_ITEMS:
+                break
+        return taken
+
+    @wraps(method)
+    def call(
+        self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Iterator[Result]:
+        items = method(getattr(self._bridge.database, self.part), *args, **kwargs)
+        while taken := self._bridge.run(take(items)):
+            yield from taken
 
     return call
 

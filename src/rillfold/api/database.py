@@ -1,9 +1,10 @@
 """`rillfold.open_async`."""
 
+import asyncio
 import os
-from collections.abc import Generator
+from collections.abc import Awaitable, Callable, Generator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,13 +12,18 @@ from rillfold.api.backend import Options, connect
 from rillfold.api.buffer import Buffer
 from rillfold.api.cluster import AsyncCluster
 from rillfold.api.feeds import AsyncFeeds
+from rillfold.api.records import AsyncRecords
+from rillfold.api.series import AsyncSeries
 from rillfold.api.settings import Settings
 from rillfold.api.stats import AsyncStats
 from rillfold.api.streams import AsyncStreams
+from rillfold.api.transactions import RETRY_S, AsyncTransaction, pauses
 from rillfold.api.values import AsyncValues
 from rillfold.backup.types import Backup, Progress
 from rillfold.errors import Invalid
 from rillfold.operations.store import MEMORY, scheme_of
+
+Result = TypeVar("Result")
 
 
 class AsyncDatabase:
@@ -27,6 +33,8 @@ class AsyncDatabase:
     streams: AsyncStreams
     stats: AsyncStats
     values: AsyncValues
+    series: AsyncSeries
+    records: AsyncRecords
     cluster: AsyncCluster
 
     def __init__(self, options: Options) -> None:
@@ -44,12 +52,34 @@ class AsyncDatabase:
             self.streams = AsyncStreams(backend)
             self.stats = AsyncStats(backend, self.buffer)
             self.values = AsyncValues(backend)
+            self.series = AsyncSeries(backend)
+            self.records = AsyncRecords(backend)
             self.cluster = AsyncCluster(backend)
             self._is_open = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def transact(
+        self,
+        group: str | int,
+        function: Callable[[AsyncTransaction], Awaitable[Result]],
+        *,
+        retry_s: float = RETRY_S,
+    ) -> Result:
+        """Calls `function` with a transaction on a group, commits it and returns its result.
+
+        If what it read has changed meanwhile, it is called again, for up to `retry_s`. So it must
+        have no other effects. If it raises, nothing is written.
+        """
+        waits = pauses(group, retry_s)
+        while True:
+            await asyncio.sleep(next(waits))
+            transaction = await AsyncTransaction._begin(self.records, group)
+            result = await function(transaction)
+            if await transaction._commit():
+                return result
 
     async def backup(
         self, path: str | os.PathLike[str], *, progress: Progress | None = None

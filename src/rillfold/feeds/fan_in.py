@@ -5,9 +5,9 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
-from rillfold import limits
+from rillfold import cursors, limits
 from rillfold.engines.contract import Engine, Hit, Partial, Window
-from rillfold.feeds import cursors, items
+from rillfold.feeds import items
 from rillfold.feeds.layers import SPACE, Layers, feed_of
 from rillfold.feeds.types import Page
 from rillfold.times import EARLIEST_US, LATEST_US

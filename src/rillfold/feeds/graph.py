@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from rillfold import limits
+from rillfold import cursors, limits
 from rillfold.engines.contract import Cell, Engine, Slice
 from rillfold.errors import TooLarge
-from rillfold.feeds import cursors
 from rillfold.feeds.layers import SPACE
 from rillfold.feeds.live.announcer import Announcer
 from rillfold.feeds.types import Follow, FollowPage

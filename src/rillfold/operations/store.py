@@ -19,6 +19,9 @@ from rillfold.logs.kafka import open_kafka_log
 from rillfold.logs.routed import RoutedLog
 from rillfold.logs.sqlite import open_sqlite_log
 from rillfold.operations.identity import identify
+from rillfold.records.ids import check_node
+from rillfold.records.service import Records
+from rillfold.series.catalog import Catalog as SeriesCatalog
 from rillfold.values.service import Values
 
 if TYPE_CHECKING:
@@ -40,16 +43,23 @@ class Job(NamedTuple):
 
 
 class Store:
-    def __init__(self, engine: Engine, log: Log | None, resources: AsyncExitStack) -> None:
+    def __init__(
+        self, engine: Engine, log: Log | None, resources: AsyncExitStack, node_id: int | None = None
+    ) -> None:
         self.engine, self.log, self._resources = engine, log, resources
         self.feeds = Feeds(engine, self._catch_up_layers, lambda: self.cluster)
+        self.records = Records(engine, node_id)
         self.values = Values(engine, lambda: identify(engine))
         self.jobs = [Job("retention", self._sweep, SWEEP_PAUSE_S)] if log else []
+        self.jobs.append(Job("series", SeriesCatalog(engine).sweep, SWEEP_PAUSE_S))
         self._tasks: list[asyncio.Task[None]] = []
-        self._on_first_stream: Callable[[], None] | None = None
+        self._starts_jobs = False
 
     @classmethod
-    async def open(cls, location: str, log_location: str | None = None) -> Self:
+    async def open(
+        cls, location: str, log_location: str | None = None, node_id: int | None = None
+    ) -> Self:
+        check_node(node_id)
         async with AsyncExitStack() as resources:
             engine, log = await _open_engine(location, resources)
             if log_location:
@@ -57,7 +67,7 @@ class Store:
                 resources.push_async_callback(shared.close)
                 # A folder's streams stay in its own log, so that they open with or without Kafka.
                 log = RoutedLog(log, shared) if log else shared
-            return cls(engine, log, resources.pop_all())
+            return cls(engine, log, resources.pop_all(), node_id)
 
     @cached_property
     def streams(self) -> "Streams":
@@ -69,9 +79,15 @@ class Store:
             )
         from rillfold.streams.service import Streams
 
-        if self._on_first_stream:
-            self._on_first_stream()
+        if self._starts_jobs:
+            self.start_folding()
+        self._needs("retention")
         return Streams(self.engine, self.log, self.feeds)
+
+    @cached_property
+    def series(self) -> SeriesCatalog:
+        self._needs("series")
+        return SeriesCatalog(self.engine)
 
     @cached_property
     def cluster(self) -> "Cluster":
@@ -91,14 +107,8 @@ class Store:
         self._tasks.append(asyncio.create_task(repeat(*job)))
 
     def start_when_needed(self) -> None:
-        """For a store inside an application, which may never touch a stream."""
-
-        def start_all() -> None:
-            self.start_folding()
-            for job in self.jobs:
-                self.start(job)
-
-        self._on_first_stream = start_all
+        """For a store inside an application, which runs only the jobs of the features it uses."""
+        self._starts_jobs = True
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -106,6 +116,11 @@ class Store:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.feeds.hub.close()
         await self._resources.aclose()
+
+    def _needs(self, name: str) -> None:
+        for job in self.jobs:
+            if self._starts_jobs and job.name == name:
+                self.start(job)
 
     async def _sweep(self) -> None:
         await self.streams.sweep()

@@ -39,15 +39,17 @@ class Range(NamedTuple):
 
 async def append(engine: Engine, table: Table, points: Iterable[NewPoint]) -> None:
     """The index goes first, so a writer that dies leaves at most an empty bucket in it."""
-    remaining = iter(points)
+    remaining, floor_us = iter(points), await _floor_us(engine, table)
     while part := list(islice(remaining, WRITE_POINTS)):
-        index, cells = await compute(len(part), partial(_cells, table, part))
+        index, cells = await compute(len(part), partial(_cells, table, floor_us, part))
         await engine.rows.write(INDEX, index)
         await engine.rows.write(POINTS, cells)
 
 
-def _cells(table: Table, points: Sequence[NewPoint]) -> tuple[list[Cell], list[Cell]]:
-    table_id, span_us, floor_us = table.id, table.span_us, kept_from_us(table)
+def _cells(
+    table: Table, floor_us: int, points: Sequence[NewPoint]
+) -> tuple[list[Cell], list[Cell]]:
+    table_id, span_us = table.id, table.span_us
     rows: dict[tuple[bytes, int], bytes] = {}
     index: set[Cell] = set()
     cells: list[Cell] = []
@@ -69,9 +71,13 @@ def kept_from_us(table: Table) -> int:
     return NO_FLOOR if table.keep_us is None else max(now_us() - table.keep_us, NO_FLOOR)
 
 
-async def read(engine: Engine, table: Table, wanted: Range) -> Points:
+async def _floor_us(engine: Engine, table: Table) -> int:
     [stored] = await engine.rows.get(SPACE, [layout.floor_place(table.id)])
-    floor_us = max(kept_from_us(table), stored[0] if stored else NO_FLOOR)
+    return max(kept_from_us(table), stored[0] if stored else NO_FLOOR)
+
+
+async def read(engine: Engine, table: Table, wanted: Range) -> Points:
+    floor_us = await _floor_us(engine, table)
     start_us = floor_us if wanted.start_us is None else max(floor_us, wanted.start_us)
     start = layout.number(start_us)
     stop = layout.number(LATEST_US + 1 if wanted.stop_us is None else wanted.stop_us)

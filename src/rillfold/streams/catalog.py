@@ -18,8 +18,9 @@ from rillfold.engines.contract import Engine, Slice
 from rillfold.errors import Invalid, NotFound, Unreadable, suggestion
 from rillfold.feeds.layers import Layer
 from rillfold.logs.contract import Topic
-from rillfold.streams.definition import Definition, FeedRule, Metric, Reading
+from rillfold.streams.definition import Definition, FeedRule, Metric, Reading, SeriesRule
 from rillfold.streams.digest import Digester
+from rillfold.streams.series_view import SeriesView
 from rillfold.streams.types import StreamInfo
 from rillfold.streams.views import FeedView, MetricView, View
 
@@ -34,6 +35,7 @@ class ViewSpec(Struct, frozen=True, omit_defaults=True):
     reading: Reading
     metric: Metric | None = None
     rule: FeedRule | None = None
+    series: SeriesRule | None = None
 
     @property
     def identity(self) -> bytes:
@@ -44,17 +46,20 @@ class ViewSpec(Struct, frozen=True, omit_defaults=True):
             return MetricView(view_id, self.reading, self.metric)
         if self.rule is not None:
             return FeedView(view_id, self.reading, self.rule)
+        if self.series is not None:
+            return SeriesView(view_id, self.reading, self.series)
         raise Unreadable("This stream has a kind of view from a newer release. Upgrade Rillfold.")
 
 
 class Lineup(Struct, frozen=True):
-    """The ids of the views behind a stream's metrics and feed rules."""
+    """The ids of the views behind a stream's metrics, feed rules and series."""
 
     metrics: dict[str, bytes] = {}
     layers: list[bytes] = []
+    series: dict[str, bytes] = {}
 
     def ids(self) -> set[bytes]:
-        return {*self.metrics.values(), *self.layers}
+        return {*self.metrics.values(), *self.layers, *self.series.values()}
 
 
 class Stream(Struct, frozen=True, dict=True, kw_only=True):

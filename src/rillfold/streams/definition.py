@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from rillfold import checks, limits
 from rillfold.errors import Invalid, TooLarge, suggestion
+from rillfold.series.types import DEFAULT_SPAN
 from rillfold.stats.types import Grain
 from rillfold.times import duration_us
 
@@ -39,6 +40,16 @@ class FeedRule(_Strict, frozen=True):
     where: dict[str, Any] = {}
 
 
+class SeriesRule(_Strict, frozen=True):
+    """Turns events into the points of a time series. `key` and `id` are templates."""
+
+    key: str
+    id: str | None = None
+    data: tuple[str, ...] | None = None
+    span: str = DEFAULT_SPAN
+    where: dict[str, Any] = {}
+
+
 class Retention(_Strict, frozen=True):
     """How long to keep each thing, such as `90d`: the log by arrival, the rest by event time."""
 
@@ -49,6 +60,7 @@ class Retention(_Strict, frozen=True):
     day: str | None = None
     week: str | None = None
     month: str | None = None
+    series: str | None = None
 
     def lengths_us(self) -> dict[Any, int]:
         return {
@@ -75,6 +87,7 @@ class Definition(Reading, frozen=True):
     metrics: dict[str, Metric] = {}
     feeds: tuple[FeedRule, ...] = ()
     retention: Retention = Retention()
+    series: dict[str, SeriesRule] = {}
 
     @property
     def reading(self) -> Reading:
@@ -88,13 +101,16 @@ def parse_definition(source: Any) -> Definition:
         if isinstance(metrics := document.get("metrics"), dict):
             for name, metric in metrics.items():
                 _convert(metric, Metric, f"The metric {checks.label(name, 'metric')!r}")
+        if isinstance(series := document.get("series"), dict):
+            for name, rule in series.items():
+                _convert(rule, SeriesRule, f"The series {checks.label(name, 'series')!r}")
         if isinstance(rules := document.get("feeds"), list):
             for number, rule in enumerate(rules, 1):
                 _convert(rule, FeedRule, f"Feed rule {number}")
         _convert(document.get("retention", {}), Retention, "The retention").lengths_us()
     definition = _convert(document, Definition, "The definition")
-    if len(definition.metrics) + len(definition.feeds) > limits.VIEWS:
-        raise TooLarge(f"A stream takes up to {limits.VIEWS} metrics and feed rules.")
+    if len(definition.metrics) + len(definition.feeds) + len(definition.series) > limits.VIEWS:
+        raise TooLarge(f"A stream takes up to {limits.VIEWS} metrics, feed rules and series.")
     return definition
 
 

@@ -71,7 +71,11 @@ def revise(stream: Stream, definition: Definition, history: History, *, force: b
         metrics[name] = place(ViewSpec(reading, replace(metric, every=every)), f"Metric {name!r}")
     rules = enumerate(definition.feeds, 1)
     layers = {place(ViewSpec(reading, rule=rule), f"Feed rule {n}") for n, rule in rules}
-    wanted = Lineup(metrics, sorted(layers))
+    series = {
+        name: place(ViewSpec(reading, series=rule), f"Series {name!r}")
+        for name, rule in definition.series.items()
+    }
+    wanted = Lineup(metrics, sorted(layers), series)
 
     log_since_us = stream.log_since_us or (now_us() if history.has_lost_log() else None)
     if not force and (log_since_us or any(extent.start for extent in history.extents)):
@@ -100,6 +104,7 @@ def _refuse_losses(stream: Stream, wanted: Lineup) -> None:
     lost = [
         f"the metric {n!r}" for n, view_id in stream.wanted.metrics.items() if view_id not in kept
     ]
+    lost += [f"the series {n!r}" for n, view in stream.wanted.series.items() if view not in kept]
     lost += ["a feed rule"] * (not kept.issuperset(stream.wanted.layers))
     if lost:
         raise Conflict(

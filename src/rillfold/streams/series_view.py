@@ -58,7 +58,7 @@ class SeriesView(View[list[Taken]]):
         return [point for point, keep in zip(taken, kept.tolist(), strict=True) if keep]
 
     async def fold(self, to: Destination, content: list[Taken], offsets: NDArray[np.int64]) -> None:
-        # Expired points are written too: the floor hides them, and the next sweep frees them.
+        # Retention is no part of a view: readers hide what has expired, and a sweep frees it.
         await points.append(to.engine, self.table(None), _placed(to.source, content, offsets))
 
 

@@ -1,9 +1,11 @@
 """Streams, as the operations use them."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -14,18 +16,22 @@ from rillfold.engines.contract import Engine, prefixed
 from rillfold.errors import Conflict, Invalid, NotFound, RillfoldError, Unavailable, suggestion
 from rillfold.feeds.service import Feeds
 from rillfold.logs.contract import Extent, Log, is_other_life
+from rillfold.series import points
+from rillfold.series.types import Points
 from rillfold.stats.query import answer
 from rillfold.stats.types import Answer, Query
 from rillfold.streams import dead_letters, intake, revision, sources
-from rillfold.streams.catalog import SPACE, Catalog, Stream
+from rillfold.streams.catalog import SPACE, Catalog, Lineup, Stream
 from rillfold.streams.definition import Definition
 from rillfold.streams.folder import BYTES_PER_ITEM, Folder
 from rillfold.streams.intake import Parcel
 from rillfold.streams.progress import read_progress
 from rillfold.streams.sealed import SealedLog
+from rillfold.streams.series_view import SeriesView
+from rillfold.streams.status import Status
 from rillfold.streams.sweeper import Sweeper, holdings
 from rillfold.streams.types import Load
-from rillfold.streams.views import MetricView
+from rillfold.streams.views import MetricView, View
 from rillfold.times import from_us, now_us
 
 POLL_S = 0.5
@@ -131,33 +137,21 @@ class Streams:
 
     async def query(self, name: str, metric: str, query: Query, *, sketches: bool) -> Answer:
         stream = await self.get(name)
-        if metric not in (metrics := stream.wanted.metrics):
-            hint = suggestion(metric, metrics) or f" It has: {', '.join(metrics) or 'none'}."
-            raise NotFound(f"The stream {name!r} has no metric {metric!r}.{hint}")
-        view_id = metrics[metric]
-        current = self.log.local and await self._catch_up(stream, [view_id]) is not None
-        rebuilding = not current and view_id not in stream.serving.ids()
-        if rebuilding:
-            view_id = stream.serving.metrics.get(metric, view_id)
-        view = stream.view(view_id)
+        view, status = await self._to_read(stream, "metric", metric, attrgetter("metrics"))
         if not isinstance(view, MetricView):
             raise Invalid(f"{metric!r} is not a metric.")
-
-        # Read before the totals, so that the lag is never understated.
-        extents = [] if current else await self._extents_if_known(stream)
-        [progress] = await read_progress(self.engine, [view_id])
         found = await answer(
             self.engine, view.stat, query, stream.keep_us, now_us(), sketches=sketches
         )
-        gaps_us = [progress.gap_before_us, stream.log_since_us if view_id in stream.late else None]
-        gaps = [found.complete_from, *[from_us(gap) for gap in gaps_us if gap is not None]]
-        return replace(
-            found,
-            complete_from=max(filter(None, gaps), default=None),
-            rebuilding=rebuilding,
-            lag=None if extents is None else progress.lag(extents),
-            skipped=sum(position.skipped for position in progress.positions.values()),
-        )
+        return replace(status.onto(found), skipped=status.skipped)
+
+    async def read_series(self, name: str, series: str, wanted: points.Range) -> Points:
+        stream = await self.get(name)
+        view, status = await self._to_read(stream, "series", series, attrgetter("series"))
+        if not isinstance(view, SeriesView):
+            raise Invalid(f"{series!r} is not a series.")
+        table = view.table(stream.keep_us.get("series"))
+        return status.onto(await points.read(self.engine, table, wanted))
 
     async def loads(self, stream: Stream, head: str = "") -> list[Load]:
         """The loads of files that begin with the same row, or all of them."""
@@ -217,6 +211,30 @@ class Streams:
 
     async def sweep(self) -> None:
         await self._sweeper.sweep()
+
+    async def _to_read(
+        self, stream: Stream, kind: str, name: str, named: Callable[[Lineup], dict[str, bytes]]
+    ) -> tuple[View[Any], Status]:
+        """The view that answers under a name, and its status. That is read before the view is,
+        so that the lag is never understated."""
+        if name not in (views := named(stream.wanted)):
+            hint = suggestion(name, views) or f" It has: {', '.join(views) or 'none'}."
+            raise NotFound(f"The stream {stream.name!r} has no {kind} {name!r}.{hint}")
+        view_id = views[name]
+        current = self.log.local and await self._catch_up(stream, [view_id]) is not None
+        rebuilding = not current and view_id not in stream.serving.ids()
+        if rebuilding:
+            view_id = named(stream.serving).get(name, view_id)
+        view = stream.view(view_id)
+        extents = [] if current else await self._extents_if_known(stream)
+        [progress] = await read_progress(self.engine, [view_id])
+        gaps_us = [progress.gap_before_us, stream.log_since_us if view_id in stream.late else None]
+        return view, Status(
+            [from_us(gap) for gap in gaps_us if gap is not None],
+            rebuilding,
+            None if extents is None else progress.lag(extents),
+            sum(position.skipped for position in progress.positions.values()),
+        )
 
     async def _refuse_leaving_history(self, stream: Stream) -> None:
         if any(made.positions for made in await read_progress(self.engine, stream.fed)):

@@ -9,10 +9,12 @@ from rillfold.engines.contract import Cell, Engine, Slice
 from rillfold.engines.purge import purge_rows
 from rillfold.feeds.service import Feeds
 from rillfold.logs.contract import Log, Topic
+from rillfold.series import expiry as series_expiry
 from rillfold.stats import expiry
 from rillfold.streams import copies
 from rillfold.streams.catalog import SPACE, Catalog, Stream
 from rillfold.streams.progress import read_progress
+from rillfold.streams.series_view import SeriesView
 from rillfold.streams.views import MetricView
 from rillfold.times import SECOND, now_us
 
@@ -69,6 +71,7 @@ class Sweeper:
         else:
             await expiry.drop(self._engine, held)
             await self._feeds.drop_layer(held)
+            await series_expiry.drop(self._engine, held)
         await purge_rows(self._engine, SPACE, held)
 
     async def _expire(self, stream: Stream) -> None:
@@ -76,6 +79,8 @@ class Sweeper:
         for view in stream.foldable(stream.views) if keep_us else ():
             if isinstance(view, MetricView):
                 await expiry.expire(self._engine, view.stat, keep_us, now_us())
+            elif isinstance(view, SeriesView):
+                await series_expiry.expire(self._engine, view.table(keep_us.get("series")))
             elif "feeds" in keep_us:
                 floor_us = now_us() - keep_us["feeds"]
                 last_us = self._layer_floors.get(view.id)

@@ -93,7 +93,7 @@ class MetricView(View[Observations]):
     def extract(
         self, events: Events, times_us: NDArray[np.int64], sound: Mask
     ) -> Extract[Observations]:
-        choice = _Choice(sound & self._where.select(events))
+        choice = Choice(sound & self._where.select(events))
         value = self._value and choice.require(self._value.read(events))
         weight = self._weight and choice.require(_not_negative(self._weight, events))
         tags = [events.cached((f.name, Tags), partial(_tags, f, events)) for f in self._tags]
@@ -147,18 +147,18 @@ class FeedView(View[list[Addition]]):
     def extract(
         self, events: Events, times_us: NDArray[np.int64], sound: Mask
     ) -> Extract[list[Addition]]:
-        choice = _Choice(sound & self._where.select(events))
+        choice = Choice(sound & self._where.select(events))
         feeds = choice.require(self.feed.read(events, required=False))
         ids = choice.require(self._item.read(events, required=True))
-        data = choice.require(self._documents(events))
+        data = choice.require(documents(events, self._data, "a feed item's data"))
         rows = zip(
             map(str.encode, choice.pick(feeds)),
             map(str.encode, choice.pick(ids)),
             times_us[choice.indexes()].tolist(),
-            documents := choice.pick(data),
+            picked := choice.pick(data),
             strict=True,
         )
-        size = sum(map(len, documents)) + 3 * OBJECT_BYTES * len(documents)
+        size = sum(map(len, picked)) + 3 * OBJECT_BYTES * len(picked)
         return Extract(choice.mask, list(rows), choice.problems, size)
 
     def join(self, parts: Sequence[list[Addition]], kept: Mask) -> list[Addition]:
@@ -170,14 +170,16 @@ class FeedView(View[list[Addition]]):
     ) -> None:
         await to.feeds.add(content, self.id)
 
-    def _documents(self, events: Events) -> Column:
-        documents = events.lines
-        if self._data is not None:
-            names = [field.name for field in self._data]
-            rows = zip(*map(events.column, names), strict=True) if names else [()] * events.count
-            documents = [msgspec.json.encode(dict(zip(names, row, strict=True))) for row in rows]
-        faults = enumerate(map(_fault, documents))
-        return Column(documents, {i: f", as a feed item's data, {why}" for i, why in faults if why})
+
+def documents(events: Events, fields: Sequence[Field] | None, what: str) -> Column:
+    """Each event as JSON: whole, or only these fields."""
+    found = events.lines
+    if fields is not None:
+        names = [field.name for field in fields]
+        rows = zip(*map(events.column, names), strict=True) if names else [()] * events.count
+        found = [msgspec.json.encode(dict(zip(names, row, strict=True))) for row in rows]
+    faults = enumerate(map(_fault, found))
+    return Column(found, {i: f", as {what}, {why}" for i, why in faults if why})
 
 
 def zone(name: str) -> ZoneInfo:
@@ -188,7 +190,7 @@ def zone(name: str) -> ZoneInfo:
         raise Invalid(f"There is no time zone {name!r}.{hint}") from None
 
 
-class _Choice:
+class Choice:
     """Narrows down the events that a view takes. Only their problems matter to it."""
 
     def __init__(self, mask: Mask) -> None:
