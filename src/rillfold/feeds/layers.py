@@ -5,13 +5,17 @@ that can produce its name has another, in that rule's *layer*. So a rule can be 
 old one, switched to in one write, and dropped, and no other item is touched.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from functools import lru_cache
+from typing import TypeAlias
 
 import msgspec
 
 from rillfold.engines.contract import Cell, Column, Engine, Slice, prefixed
 from rillfold.times import EARLIEST_US, now_us
+
+CatchUp: TypeAlias = Callable[[Collection[str]], Awaitable[bool]]
+"""Brings these streams' layers up to date, and says whether that took any work."""
 
 SPACE = "feeds"
 ID_BYTES = 8
@@ -73,6 +77,10 @@ class Layers:
             for _, layer in self._owned
         }
         """For each layer's prefix, the time below which its items have expired."""
+
+    @property
+    def streams(self) -> set[str]:
+        return {owner for owner, _ in self._owned}
 
     @property
     def shown(self) -> list[Layer]:

@@ -1,7 +1,6 @@
 """Feeds, as the operations and the streams use them."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
 
 from rillfold.cluster import Cluster
 from rillfold.engines.contract import Engine, Entry
@@ -10,15 +9,12 @@ from rillfold.errors import NotFound
 from rillfold.feeds import fan_in, items
 from rillfold.feeds.graph import Graph, sources_of
 from rillfold.feeds.items import Addition
-from rillfold.feeds.layers import DIRECT, SPACE, Layer, Layers, layer_prefix, read_layers
+from rillfold.feeds.layers import DIRECT, SPACE, CatchUp, Layer, Layers, layer_prefix, read_layers
 from rillfold.feeds.live.announcer import Announcer
 from rillfold.feeds.live.hub import Hub
 from rillfold.feeds.live.mailbox import Mailbox
 from rillfold.feeds.types import Item, Page
 from rillfold.times import now_us
-
-CatchUp: TypeAlias = Callable[[Collection[str]], Awaitable[bool]]
-"""Brings these streams' layers up to date, and says whether that took any work."""
 
 WRITE_ITEMS = 5000
 """A large call is written in parts of this size, so that other calls get their turn."""
@@ -30,7 +26,7 @@ class Feeds:
         self._catch_up = catch_up
         mailbox = Mailbox(engine.rows, cluster)
         self._announcer = Announcer(engine, cluster, mailbox)
-        self.hub = Hub(engine, cluster, mailbox)
+        self.hub = Hub(engine, cluster, mailbox, catch_up)
         self.graph = Graph(engine, self._announcer)
 
     async def add(self, additions: Sequence[Addition], layer_id: bytes | None = None) -> None:

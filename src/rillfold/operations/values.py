@@ -125,6 +125,8 @@ def as_change(action: Action, target: Target) -> tuple[Key, Change]:
     """Checks a change, and fixes its time."""
     if (kind := USUAL_TYPES.get(action) if target.type is None else target.type) is None:
         raise Invalid(f"{action!r} needs a type.")
+    if not isinstance(target.path, list | tuple):
+        raise Invalid(f"A path is a list of names, not {target.path!r:.60}.")
     time_us = None
     if (action, kind) == ("set", "register"):
         time_us = now_us() if target.time is None else to_us(target.time)

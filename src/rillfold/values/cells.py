@@ -11,12 +11,16 @@ Nobody takes a lock, and anyone may die at any step, because each side writes be
   of that generation will see the delta. If not, it writes again.
 - A reader checks afterwards that the floor has not risen past the rows that it read.
 
+A read may show a write that died on its way to a quorum, and that the next read will not show. So
+a writer stores the generation or the base that it read before it relies on it.
+
 That needs a read to see every finished write. So each *origin* has generations of its own, and
 readers merge them all. An origin is one region of one store, so a backup merges into any store.
 """
 
+import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
 from rillfold import limits
@@ -86,22 +90,25 @@ class Cells:
         found = await self._find(key)
         await self._check_room(key, found.cells, delta)
         generation = found.opened.get(origin, 0)
-        if origin not in found.opened:
-            await self._rows.write(HEADS, [self._head(key, _OPEN, 0)])
-        # Before the write, so that a call that fails here has changed nothing.
         deltas = found.deltas.get((origin, generation), [])
+        # Before the write, so that a call that fails here has changed nothing.
         if len(deltas) >= COMPACT_CELLS or sum(map(len, deltas)) >= COMPACT_BYTES:
             generation += 1
             await self._compact(key, generation)
         column = hashlib.blake2b(delta, digest_size=16).digest()
         for _ in range(ATTEMPTS):
-            row = key.row(self._origin, generation)
-            await self._rows.write(DELTAS, [(row, column, 0, delta, 0)])
+            await asyncio.gather(
+                self._rows.write(HEADS, [self._head(key, _OPEN, generation)]),
+                self._rows.write(DELTAS, [(key.row(origin, generation), column, 0, delta, 0)]),
+            )
             opened, floor = await self._stamps(key, [(_OPEN, origin), (_FLOOR, origin)])
             if opened <= generation:
                 return
             if generation < floor - KEPT_GENERATIONS:
-                await self._rows.drop(DELTAS, [row])
+                # The row may have been dropped before we wrote to it, and nobody would do so again.
+                [base] = await self._rows.get(HEADS, [(key.name, key.column(_BASE, origin))])
+                if base and base[1]:
+                    await self._set_base(key, base[0], base[1], [generation])
             generation = opened
         raise _too_busy(key)
 
@@ -110,14 +117,16 @@ class Cells:
         await self._rows.write(HEADS, [self._head(key, _OPEN, floor)])
         found = await self._find(key)
         before = found.floors.get(self._origin, 0)
-        if before >= floor or len(base := await self._encode(key, found.cells)) > BASE_BYTES:
-            return
-        await self._rows.write(
-            HEADS, [self._head(key, _BASE, floor, base), self._head(key, _FLOOR, floor)]
-        )
-        # From one lower than is due, in case the compactor before died at this point.
-        old = range(max(0, before - KEPT_GENERATIONS - 1), floor - KEPT_GENERATIONS)
-        await self._rows.drop(DELTAS, [key.row(self._origin, generation) for generation in old])
+        if before < floor and len(base := await self._encode(key, found.cells)) <= BASE_BYTES:
+            # From one lower than is due, in case the compactor before died short of its drop.
+            await self._set_base(key, floor, base, range(before - KEPT_GENERATIONS - 1, floor))
+
+    async def _set_base(self, key: Key, floor: int, base: bytes, old: Iterable[int]) -> None:
+        """Then drops those of the old generations that are no longer kept."""
+        heads = [self._head(key, _BASE, floor, base), self._head(key, _FLOOR, floor)]
+        await self._rows.write(HEADS, heads)
+        rows = [key.row(self._origin, n) for n in old if 0 <= n < floor - KEPT_GENERATIONS]
+        await self._rows.drop(DELTAS, rows)
 
     async def _find(self, key: Key) -> _Found:
         start = len(key.column(_OPEN))

@@ -13,7 +13,7 @@ from rillfold.concurrency import Batcher, logger, repeat
 from rillfold.engines.contract import Engine
 from rillfold.errors import Unavailable
 from rillfold.feeds.graph import sources_of
-from rillfold.feeds.layers import SPACE, Layer, read_layers
+from rillfold.feeds.layers import SPACE, CatchUp, Layer, read_layers
 from rillfold.feeds.live.events import Event
 from rillfold.feeds.live.mailbox import Mailbox
 from rillfold.feeds.live.notices import Notice, topic, unpack
@@ -23,7 +23,7 @@ from rillfold.feeds.types import Reason
 POLL_S = 0.05
 LAYERS_POLL_S = 0.25
 RELOAD_PAUSE_S = 0.1
-"""Between rounds of reloads, so that a run of causes makes a few and not a storm."""
+"""After reloads for a mishap, so that a run of those makes a few and not a storm."""
 LINGER_S = 30.0
 """How long a process stays signed in after its last watcher has gone."""
 RANKS = 100_000
@@ -42,8 +42,11 @@ class _Audience:
 
 
 class Hub:
-    def __init__(self, engine: Engine, cluster: Callable[[], Cluster], mailbox: Mailbox) -> None:
+    def __init__(
+        self, engine: Engine, cluster: Callable[[], Cluster], mailbox: Mailbox, catch_up: CatchUp
+    ) -> None:
         self._engine, self._cluster, self._mailbox = engine, cluster, mailbox
+        self._catch_up = catch_up
         self.watching = 0
         self._audiences: dict[bytes, _Audience] = {}
         self._by_source: dict[bytes, set[_Audience]] = {}
@@ -140,7 +143,7 @@ class Hub:
             self._listen(subscription),
             repeat("Polling for live updates", self._poll, POLL_S),
             repeat("Polling the feeds' layers", self._poll_layers, LAYERS_POLL_S),
-            repeat("Reloading live feeds", self._reload, RELOAD_PAUSE_S),
+            repeat("Reloading live feeds", self._reload, 0),
         ):
             self._tasks.add(asyncio.create_task(work))
         return subscription
@@ -178,12 +181,15 @@ class Hub:
             self._mark(self._audiences.values(), "gap")
 
     async def _poll_layers(self) -> None:
-        shown = set((await read_layers(self._engine)).shown)
+        layers = await read_layers(self._engine)
+        shown = set(layers.shown)
         for layer in shown ^ self._shown:
             self._ranks.clear()  # A rebuilt item may have an earlier time.
             for source in layer.matching(self._by_source):
                 self._mark(self._by_source[source], "rebuilt")
         self._shown = shown
+        if layers.streams:
+            await self._catch_up(layers.streams)  # A sender may have left its events unfolded.
 
     def _deliver(self, notices: Sequence[Notice]) -> None:
         for notice in notices:
@@ -227,3 +233,5 @@ class Hub:
                 self._drop([audience])
             elif changed or reason != "follows":
                 self._send([audience], reload_event(reason))
+        if set(stale.values()) - {"follows"}:
+            await asyncio.sleep(RELOAD_PAUSE_S)
