@@ -77,6 +77,12 @@ async def in_thread(work: Callable[[], Reply], threads: Executor | None = None) 
     return await future
 
 
+async def within(awaitable: Awaitable[Reply], timeout_s: float) -> Reply:
+    """As `asyncio.wait_for`, which in Python 3.11 can swallow its caller's cancellation."""
+    async with asyncio.timeout(timeout_s):
+        return await awaitable
+
+
 class NeedsLoop(BaseException):
     """A coroutine that was tried without an event loop has to start over on its own."""
 

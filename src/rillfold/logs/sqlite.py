@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
+from rillfold.concurrency import within
 from rillfold.errors import RillfoldError, Unsupported
 from rillfold.logs.contract import SOURCE_BYTES, Extent, Fetched, Log, Record, Topic
 from rillfold.sqlite import Database
@@ -76,7 +77,7 @@ class SqliteLog(Log):
 
     async def wait(self, timeout_s: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._appended.wait(), timeout_s)
+            await within(self._appended.wait(), timeout_s)
         self._appended.clear()
 
     async def trim(self, topic: Topic, partition: int, offset: int, time_us: int) -> None:

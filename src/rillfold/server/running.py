@@ -12,7 +12,7 @@ import uvloop
 
 from rillfold.api.settings import Settings
 from rillfold.errors import Invalid
-from rillfold.operations.store import MEMORY, Store
+from rillfold.operations.store import MEMORY, Job, Store
 from rillfold.server.access import Access, is_loopback
 from rillfold.server.clustering import Seat, membership, seats
 from rillfold.server.listening import address_of, listen, parse_address
@@ -48,6 +48,7 @@ def serve(settings: Settings, ready: Ready) -> None:
             lambda worker: uvloop.run(
                 _serve(settings, access, listener, roshi, worker, places[worker.number], ready)
             ),
+            [listener, roshi] if roshi else [listener],
         )
 
 
@@ -65,12 +66,14 @@ async def _serve(
 
     stopped = stop_signal(worker.parent)
     async with AsyncExitStack() as running:
-        store = await Store.open(settings.store, settings.log)
+        store = await Store.open(settings.store, settings.log, settings.node_id)
         running.push_async_callback(store.close)
         store.start_folding()
         await running.enter_async_context(
             membership(store, settings, seat, listener, worker.stop_server)
         )
+        if seat.listen:
+            store.start(Job("Coordinating", lambda: store.records.coordinate(store.cluster), 1))
         await running.enter_async_context(_http(Application(store, access), listener))
         running.callback(store.feeds.hub.end)  # First, or open streams would hold up the rest.
         if roshi:

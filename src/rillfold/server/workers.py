@@ -6,9 +6,10 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from socket import socket
 from typing import NamedTuple
 
 from rillfold.concurrency import logger
@@ -41,7 +42,7 @@ def check_count(count: int) -> None:
         raise Invalid(f"The number of workers must be from 1 to {WORKERS_MAX}, not {count}.")
 
 
-def run_workers(count: int, work: Callable[[Worker], object]) -> None:
+def run_workers(count: int, work: Callable[[Worker], object], listeners: Sequence[socket]) -> None:
     """Runs `work` here, or in that many children, replacing any that dies."""
     check_count(count)
     if count == 1:
@@ -49,7 +50,7 @@ def run_workers(count: int, work: Callable[[Worker], object]) -> None:
         return
     with tempfile.TemporaryDirectory(prefix="rillfold-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        _Supervisor(work).run(count)
+        _Supervisor(work).run(count, listeners)
 
 
 class _Supervisor:
@@ -58,7 +59,7 @@ class _Supervisor:
         self._lifeline, self._held_end = os.pipe()
         self._children: dict[int, tuple[BaseProcess, float]] = {}
 
-    def run(self, count: int) -> None:
+    def run(self, count: int, listeners: Sequence[socket]) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             for index in range(count):
@@ -71,6 +72,8 @@ class _Supervisor:
         finally:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.SIG_IGN)
+            for listener in listeners:
+                listener.close()  # Or new clients would queue up for workers that are leaving.
             os.close(self._held_end)
             for child, _ in self._children.values():
                 child.join()

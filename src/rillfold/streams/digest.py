@@ -80,7 +80,9 @@ class Digester:
         if (field := self._reading.time) is not None:
             column = events.column(field)
             times_us, reasons = parse_times(column, self._zone, self._reading.time_format)
-            unreadable |= {index: f", field {field!r} {why}" for index, why in reasons.items()}
+            unreadable |= {
+                index: f", field {field!r}{_joint(why)}{why}" for index, why in reasons.items()
+            }
         unreadable |= events.problems
         sound = np.ones(events.count, bool)
         sound[list(unreadable)] = False
@@ -90,3 +92,8 @@ class Digester:
 
 def _names(fields: Sequence[Field]) -> frozenset[str]:
     return frozenset(name for field in fields for name in (field.name, *field.operands))
+
+
+def _joint(reason: str) -> str:
+    """A reason begins with the bad value, unless there is none."""
+    return " " if reason.startswith("is ") else ": "

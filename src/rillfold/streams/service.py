@@ -1,6 +1,5 @@
 """Streams, as the operations use them."""
 
-import asyncio
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rillfold import checks
-from rillfold.concurrency import compute, logger
+from rillfold.concurrency import compute, logger, within
 from rillfold.engines.contract import Engine, prefixed
 from rillfold.errors import Conflict, Invalid, NotFound, RillfoldError, Unavailable, suggestion
 from rillfold.feeds.service import Feeds
@@ -255,7 +254,7 @@ class Streams:
     async def _extents_if_known(self, stream: Stream) -> list[Extent] | None:
         """The totals are in the store, so a query is worth answering without its log."""
         try:
-            [extents] = await asyncio.wait_for(self.log.extents([stream.input]), LAG_WAIT_S)
+            [extents] = await within(self.log.extents([stream.input]), LAG_WAIT_S)
         except (RillfoldError, TimeoutError):
             return None
         return extents

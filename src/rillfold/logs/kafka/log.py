@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
+from rillfold.concurrency import within
 from rillfold.errors import Invalid, NotFound, RillfoldError, Unavailable
 from rillfold.logs.contract import Extent, Fetched, Log, Topic
 from rillfold.logs.kafka.address import Address
@@ -153,5 +154,5 @@ class KafkaLog(Log):
 
     async def _is_stirred(self, timeout_s: float) -> bool:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._stirred.wait(), timeout_s)
+            await within(self._stirred.wait(), timeout_s)
         return self._stirred.is_set()
