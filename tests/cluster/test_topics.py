@@ -30,7 +30,13 @@ def in_order(size, seed=0):
 )
 def test_every_message_arrives_once_and_in_order_or_a_gap_follows_it(seed):
     simulation, (reader, *writers) = in_order(4, seed)
-    random, events = simulation.random, reader.topics.events
+    random, events = simulation.random, []
+
+    def run(seconds):
+        simulation.run(seconds)
+        events.extend(reader.topics.events)
+        reader.topics.events.clear()
+
     subscribe(simulation, reader, "t")
     published = []  # With the number of events that the reader had had by then.
     for number in range(400):
@@ -43,9 +49,9 @@ def test_every_message_arrives_once_and_in_order_or_a_gap_follows_it(seed):
         writer = random.randrange(len(writers))
         published.append((bytes([writer]) + number.to_bytes(2), len(events)))
         publish(simulation, writers[writer], "t", published[-1][0])
-        simulation.run(0.1)
+        run(0.1)
     simulation.network = Network(jitter_s=0)
-    simulation.run(10)
+    run(10)
 
     assert reader.topics.complete
     received = [event[1] for event in events if isinstance(event, tuple)]
