@@ -51,7 +51,7 @@ class Subscriber(asyncio.Protocol):
 
 
 def deliver(ports, subscribers, items):
-    """For each item, the delay in seconds of each subscriber that got it."""
+    """For each item, the delay of each subscriber that got it; and how long each write took."""
     return uvloop.run(_deliver(ports, subscribers, items))
 
 
@@ -69,11 +69,13 @@ async def _deliver(ports, subscribers, items):
         return transport
 
     transports = await asyncio.gather(*map(subscribe, range(subscribers)))
+    writes = []
     for number in range(items):
         await asyncio.sleep(PAUSE_S)
         sent.append(time.perf_counter())
         data = {"verb": "post", "text": "x" * 200}
         await writers[number % len(ports)].feeds.add("author", str(number), data)
+        writes.append(time.perf_counter() - sent[-1])
     deadline = time.monotonic() + 30
     while any(len(each) < subscribers for each in arrivals) and time.monotonic() < deadline:
         await asyncio.sleep(PAUSE_S)
@@ -81,9 +83,8 @@ async def _deliver(ports, subscribers, items):
         transport.close()
     for writer in writers:
         await writer.close()
-    return [
-        [at - began for at in each.values()] for began, each in zip(sent, arrivals, strict=True)
-    ]
+    pairs = zip(sent, arrivals, strict=True)
+    return [[at - began for at in each.values()] for began, each in pairs], writes
 
 
 def feeds(options, folder):
@@ -94,7 +95,7 @@ def feeds(options, folder):
             nodes = [stack.enter_context(Server(folder)) for _ in range(3)]
         else:
             nodes = stack.enter_context(servers(folder, 3))
-        delays = deliver([node.port for node in nodes], options.subscribers, options.items)
+        delays, writes = deliver([node.port for node in nodes], options.subscribers, options.items)
     due = options.subscribers
     print(f"{sum(map(len, delays)):,} of {due * options.items:,} events arrived")
     padded = [sorted(each) + [math.inf] * (due - len(each)) for each in delays]
@@ -103,6 +104,10 @@ def feeds(options, folder):
         f"An item reached 99% of its readers in {statistics.median(reached_ms):.1f} ms (median"
         f" item), {reached_ms[-1]:.1f} ms (slowest item);"
         f" {sum(ms <= 100 for ms in reached_ms)} of {options.items} items within 100 ms"
+    )
+    print(
+        f"Its write was acknowledged in {1000 * statistics.median(writes):.1f} ms (median),"
+        f" {1000 * max(writes):.1f} ms (slowest)"
     )
 
 

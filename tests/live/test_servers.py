@@ -155,5 +155,5 @@ def test_the_command(db, tmp_path):
 @pytest.mark.slow
 def test_every_reader_on_three_servers_gets_every_item(tmp_path):
     with benchmark.servers(tmp_path, 3) as nodes:
-        delays = benchmark.deliver([node.port for node in nodes], subscribers=30, items=6)
+        delays, _ = benchmark.deliver([node.port for node in nodes], subscribers=30, items=6)
     assert [len(readers) for readers in delays] == [30] * 6

@@ -41,14 +41,14 @@ async def test_a_hot_key_stays_small():
                 request = ops.ChangeRequest("increment", ops.Target("hot"), str(number))
                 await db.backend.call(ops.change_value, request)
 
-        for _ in range(2000):
+        for _ in range(1500):
             await db.values.increment("hot")
-        await asyncio.gather(*(keyed(range(start, 1000, 50)) for start in range(50)))
+        await asyncio.gather(*(keyed(range(start, 1500, 50)) for start in range(50)))
         assert await db.values.get("hot") == 3000
         assert await actors(db, "hot") <= 1 + writer.ACTORS
         kept = await stored(db, cells.HEADS, cells.DELTAS)
-        assert len(kept) < 4 * cells.COMPACT_CELLS
-        assert sum(len(cell[3]) for cell in kept) < 8000
+        assert len(kept) < 4 * (cells.COMPACT_CELLS + writer.ACTORS)
+        assert sum(len(cell[3]) for cell in kept) < 12_000
 
 
 async def test_lost_answers_count_once(adb, monkeypatch):

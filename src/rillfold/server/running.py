@@ -1,10 +1,11 @@
 """Running a server until it is told to stop."""
 
 import asyncio
+import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from typing import Any, TypeAlias
 
 import uvicorn
@@ -38,6 +39,7 @@ def serve(settings: Settings, ready: Ready) -> None:
             )
     if settings.workers > 1 and settings.store == MEMORY:
         raise Invalid(f"Workers cannot share a {MEMORY} store. Give them a folder.")
+    _allow_many_connections()
     with (
         listen(settings.listen) as listener,
         listen(settings.roshi_listen) if settings.roshi_listen else nullcontext() as roshi,
@@ -84,6 +86,13 @@ async def _serve(
             running.callback(task.cancel)
             await next(asyncio.as_completed([task, stopping]))
         await stopping
+
+
+def _allow_many_connections() -> None:
+    """Every live feed holds a socket, and a process often starts with room for only 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS reports a hard limit that it will not grant.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def stop_signal(parent: int | None = None) -> asyncio.Event:

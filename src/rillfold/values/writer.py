@@ -22,7 +22,7 @@ from rillfold.values.changes import Change, Prepared
 Prepare: TypeAlias = Callable[[Key, str, Sequence[Change]], Awaitable[Prepared]]
 Merge: TypeAlias = Callable[[Key, bytes], Awaitable[object]]
 
-ACTORS = 8
+ACTORS = 16
 """Deltas that one writer has in flight for one value."""
 REMEMBERED = 50_000
 """Recent (value, actor) pairs for which a store that has gone back in time is noticed."""
