@@ -58,7 +58,8 @@ async def test_the_old_view_answers_until_the_new_one_is_built(adb, monkeypatch)
     """As on a log where queries do not wait for the fold."""
     await adb.streams.define("s", {"metrics": {"m": SUM}, "feeds": [{"feed": "f", "id": "{n}"}]})
     await adb.streams.send("s", [{"n": 5}], wait=True)
-    monkeypatch.setattr(adb.backend.store.streams.log, "local", False)
+    for log in (adb.backend.store.log, adb.backend.store.streams.log):
+        monkeypatch.setattr(log, "local", False)
     changed = {"metrics": {"m": {"aggregate": "count"}}, "feeds": [{"feed": "f", "id": "#{n}"}]}
     await adb.streams.define("s", changed)
     await adb.streams.send("s", [{"n": 6}])
