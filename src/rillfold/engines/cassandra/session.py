@@ -71,8 +71,12 @@ class Session:
             self._cluster: Any = acsylla.create_cluster(**self._settings())
         except errors.CassException as error:
             raise Invalid(f"The TLS files for {address} cannot be used. {error}") from error
+        levels = acsylla.Consistency
         self._cluster.create_execution_profile(
             _PROFILE,
+            # A profile does not inherit this from its cluster, and would settle for one replica.
+            consistency=levels.LOCAL_QUORUM if address.dc else levels.QUORUM,
+            serial_consistency=levels.SERIAL,
             # Without a region, no data centre is preferred, so that any may fail.
             load_balance_round_robin=address.dc is None,
             load_balance_dc_aware=address.dc,
@@ -87,8 +91,6 @@ class Session:
             "username": address.user,
             "password": address.password if address.user else None,
             "load_balance_dc_aware": address.dc,
-            "consistency": "local_quorum" if address.dc else "quorum",
-            "serial_consistency": "serial",
             "protocol_version": 4,
             "request_timeout": address.timeout_s + 1,
             "max_schema_wait_time_ms": int(address.timeout_s * 500),
@@ -179,6 +181,9 @@ class Session:
             ) from None
         except errors.CassErrorServerUnauthorized as error:
             raise RillfoldError(f"{self.address} denied a request. {error}") from error
+        except errors.CassErrorLibNoHostsAvailable as error:
+            # Also what the driver says when each node that it asked could not reach a quorum.
+            raise Unavailable(f"{self.address} has too few nodes up for a quorum.") from error
         except _REFUSED as error:
             raise Refused(f"{self.address} refused a request. {error}") from error
         except errors.CassException as error:
