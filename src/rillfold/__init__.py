@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rillfold.api.transactions import AsyncTransaction
     from rillfold.backup.types import Backup
     from rillfold.feeds.types import Follow, FollowPage, Item, Page, Update
+    from rillfold.records.types import Collection, Created, Read, Record, RecordPage, Write
     from rillfold.series.types import Point, Points, SeriesInfo
     from rillfold.stats.types import Answer, Row
     from rillfold.streams.types import Loaded, StreamInfo
@@ -52,6 +53,7 @@ __all__ = [
     "Page",
     "Point",
     "Points",
+    "Read",
     "Record",
     "RecordPage",
     "RillfoldError",
@@ -66,6 +68,7 @@ __all__ = [
     "Unreadable",
     "Unsupported",
     "Update",
+    "Write",
     "open",
     "open_async",
 ]

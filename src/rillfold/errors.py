@@ -59,6 +59,12 @@ class Conflict(RillfoldError):
     status = 409
 
 
+class Stale(Conflict):
+    """Something that a transaction read has changed since. Running it again may succeed."""
+
+    code = "stale"
+
+
 class Unavailable(RillfoldError):
     """A dependency failed. A write may or may not have landed, and a retry may succeed."""
 

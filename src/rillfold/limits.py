@@ -86,3 +86,30 @@ WATCH_BACKLOG_BYTES = 8 * MIB
 
 WATCH_BURST = 1000
 """Items of one feed, in one write, that watchers get one by one. Past it, they reload."""
+
+COLLECTIONS = 1000
+"""Collections of records in one store."""
+
+DECLARED_FIELDS = 32
+"""Unique fields of one collection, and likewise its search fields."""
+
+RECORD_BYTES = 256 * KIB
+"""One record's fields, as JSON."""
+
+RECORD_FIELDS = 1000
+"""Top-level fields of one record."""
+
+GROUP_BYTES = 768 * KIB
+"""All the records of one group, with their ids."""
+
+TRANSACTION_WRITES = 1000
+"""Writes in one transaction."""
+
+QUEUED_COMMITS = 10_000
+"""Commits that wait for one group in one process. One more is told to try again."""
+
+RECEIPT_S = 24 * 3600
+"""How long a write to a record is remembered, so that a repeat of it changes nothing."""
+
+ATTACHMENTS = 16
+"""Kinds of record attached to one page of a feed."""

@@ -23,6 +23,11 @@ def stamp(time: Time | None) -> WireTime:
     return spell(now_us()) if (given := wire_time(time)) is None else given
 
 
+def names(given: Iterable[str]) -> list[str]:
+    """One name by itself is not a list of its letters."""
+    return [given] if isinstance(given, str) else list(given)
+
+
 def entries(kind: type[Entry], given: Entries) -> list[Entry]:
     def build(entry: Any) -> Entry:
         try:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import suppress
 from functools import wraps
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 import uvloop
 
@@ -106,6 +106,10 @@ class Blocking(Generic[Part]):
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
 
+    def _target(self) -> Part:
+        database = self._bridge.database
+        return cast(Part, getattr(database, self.part) if self.part else database)
+
 
 def blocking(
     method: Callable[Concatenate[Part, Arguments], Coroutine[Any, Any, Result]],
@@ -114,9 +118,7 @@ def blocking(
 
     @wraps(method)
     def call(self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        bridge = self._bridge
-        part: Any = getattr(bridge.database, self.part) if self.part else bridge.database
-        return bridge.run(method(part, *args, **kwargs))
+        return self._bridge.run(method(self._target(), *args, **kwargs))
 
     return call
 
@@ -202,7 +204,7 @@ def eager(
     @wraps(method)
     def call(self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         with suppress(NeedsLoop):
-            return without_loop(method(getattr(self._bridge.database, self.part), *args, **kwargs))
+            return without_loop(method(self._target(), *args, **kwargs))
         return on_loop(self, *args, **kwargs)
 
     return call

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rillfold import limits
-from rillfold.api.arguments import Entries, entries, stamp, wire_time
+from rillfold.api.arguments import Entries, entries, names, stamp, wire_time
 from rillfold.api.backend import Backend
 from rillfold.api.live import AsyncWatch
 from rillfold.feeds.types import Follow, FollowPage, Item, Page
@@ -66,12 +66,22 @@ class AsyncFeeds:
             found += (await self._backend.call(ops.get_items, request)).items
         return found
 
-    async def read(self, feed: str, limit: int = DEFAULT_PAGE, cursor: str | None = None) -> Page:
+    async def read(
+        self,
+        feed: str,
+        limit: int = DEFAULT_PAGE,
+        cursor: str | None = None,
+        *,
+        attach: Sequence[str] = (),
+    ) -> Page:
         """The newest items of a feed and of those it follows.
 
         Pass a page's `next` as the cursor for older items, or its `newer` for newer ones.
+        `attach` fills the page's `records`: "posts" with those that have the items' ids, and
+        "users=author" with those whose id is the `author` in an item's data.
         """
-        return await self._backend.call(ops.read_feed, ops.PageRequest(feed, limit, cursor))
+        request = ops.FeedRequest(feed, limit, cursor, names(attach))
+        return await self._backend.call(ops.read_feed, request)
 
     def watch(self, feed: str) -> AsyncWatch:
         """The adds, removes and edits of a feed and of those it follows, as they happen.

@@ -25,6 +25,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     cluster_secret: str | None = None
     zone: str | None = None
     downing: str = "keep-majority"
+    node_id: int | None = None
+    """This server's number in the ids that it makes. Without one, it leases a number."""
     plugin: str | None = None
     """A module for commands to import first, such as one that registers aggregates."""
 

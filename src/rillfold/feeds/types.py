@@ -15,7 +15,7 @@ class Item(Struct, frozen=True):
     data: Any = None
 
 
-class Page(Struct, frozen=True):
+class Page(Struct, frozen=True, omit_defaults=True):
     """Items, newest first."""
 
     items: list[Item]
@@ -25,6 +25,8 @@ class Page(Struct, frozen=True):
     """The cursor for the items just above this page, which may not exist yet."""
     missing: list[str]
     """Feeds that could not be read. Their items are not on this page."""
+    records: dict[str, dict[str, dict[str, Any]]] = {}
+    """The fields of the records that were attached, by collection and id."""
 
 
 class Follow(Struct, frozen=True):

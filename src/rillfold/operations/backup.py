@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rillfold.backup import file
 from rillfold.backup.restoring import Restore
 from rillfold.backup.saving import save
@@ -10,19 +12,22 @@ from rillfold.errors import Unsupported
 from rillfold.feeds.live import mailbox
 from rillfold.operations import identity
 from rillfold.operations.store import Store
+from rillfold.records import ids
 
 
 async def back_up(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:
     store = _direct(store)
     log = store.streams.log if store.log else None
-    return await save(store.engine, log, {identity.SPACE, mailbox.SPACE}, path, progress, retry)
+    private = {identity.SPACE, mailbox.SPACE, ids.SPACE}
+    return await save(store.engine, log, private, path, progress, retry)
 
 
 async def restore(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:
     store = _direct(store)
     with file.reading(path) as reader:
         streams = store.streams if store.log else None
-        return await Restore(store.engine, streams, reader, progress, retry).run()
+        restored = await Restore(store.engine, streams, reader, progress, retry).run()
+    return replace(restored, warnings=restored.warnings + await retry(store.records.mend))
 
 
 def _direct(store: Store | None) -> Store:

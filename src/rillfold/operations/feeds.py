@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rillfold import checks, limits
-from rillfold.concurrency import compute
+from rillfold.concurrency import compute, require_loop
 from rillfold.errors import TooLarge
 from rillfold.feeds.types import Follow, FollowPage, Item, Page
+from rillfold.operations.attaching import attach
 from rillfold.operations.declaration import Accepted, Message, WireTime, operation
 from rillfold.operations.store import Store
 from rillfold.times import now_us, to_us
@@ -66,6 +67,10 @@ class PageRequest(Message):
     cursor: str | None = None
 
 
+class FeedRequest(PageRequest):
+    attach: list[str] = field(default_factory=list)
+
+
 class FoundItems(Struct, frozen=True):
     """In the order asked for, with null for each that is not there."""
 
@@ -116,9 +121,16 @@ async def get_items(store: Store, request: ItemRefs) -> FoundItems:
 
 
 @operation("GET", "/v1/feeds/items")
-async def read_feed(store: Store, request: PageRequest) -> Page:
-    """Read a page of a feed: its own items and those of the feeds it follows, newest first."""
-    return await store.feeds.read(*_page(request))
+async def read_feed(store: Store, request: FeedRequest) -> Page:
+    """Read a page of a feed: its own items and those of the feeds it follows, newest first.
+
+    `attach=posts` adds the records with the items' ids, and `attach=users=author` those whose id
+    is in the field `author` of an item's data.
+    """
+    if request.attach:
+        require_loop()
+    page = await store.feeds.read(*_page(request))
+    return await attach(store, page, request.attach) if request.attach else page
 
 
 @operation("POST", "/v1/feeds/follows", body="links")

@@ -1,0 +1,1 @@
+"""Collections of JSON records, their ids, unique fields and transactions."""

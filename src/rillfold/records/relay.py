@@ -1,0 +1,106 @@
+"""Sending a group's commits to the server that the router picks, so that they share its queue.
+
+This is advice. If that server is slow to answer, the commit is made here as well, and its receipt
+lets only one of the two apply.
+"""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import msgspec
+
+from rillfold import limits
+from rillfold.cluster import Cluster, Message
+from rillfold.concurrency import logger, within
+from rillfold.errors import RillfoldError, by_code
+from rillfold.records.draft import Commit, Outcome
+
+ANSWER_S = 1.0
+SHUN_S = 1.0
+"""How long a server that did not answer is passed over. By then the router has noticed."""
+
+
+class _Ask(msgspec.Struct, tag=True):
+    id: str
+    sender: str
+    commit: Commit
+
+
+class _Answer(msgspec.Struct, tag=True):
+    id: str
+    outcome: Outcome | None = None
+    """With neither this nor an error, the asker is to do the work itself."""
+    error: tuple[str, str] | None = None
+
+
+_decode: Callable[[bytes], _Ask | _Answer] = msgspec.json.Decoder(_Ask | _Answer).decode
+
+
+class Relay:
+    def __init__(self, cluster: Cluster, here: Callable[[Commit], Awaitable[Outcome]]) -> None:
+        self._cluster, self._here = cluster, here
+        self._asked: dict[str, asyncio.Future[_Answer]] = {}
+        self._shunned: dict[str, float] = {}
+
+    async def serve(self) -> None:
+        """Takes other servers' commits, and the answers to ours, until it is cancelled."""
+        with await self._cluster.pubsub.subscribe([_topic(self._cluster.address)]) as inbox:
+            async with asyncio.TaskGroup() as answering:
+                async for event in inbox:
+                    if not isinstance(event, Message):
+                        continue
+                    message = _decode(event.data)
+                    if isinstance(message, _Ask):
+                        answering.create_task(self._answer(message))
+                    elif (asked := self._asked.get(message.id)) and not asked.done():
+                        asked.set_result(message)
+
+    async def submit(self, commit: Commit) -> Outcome:
+        answer = await self._ask(commit) if commit.group else None
+        if answer and answer.error:
+            raise by_code(answer.error[0])(answer.error[1])
+        return answer.outcome if answer and answer.outcome else await self._here(commit)
+
+    async def _ask(self, commit: Commit) -> _Answer | None:
+        cluster, loop = self._cluster, asyncio.get_running_loop()
+        owner = cluster.route(commit.group or "")
+        if owner.id == cluster.id or self._shunned.get(owner.address, 0) > loop.time():
+            return None
+        ours = (member.info for member in cluster.members if member.id == cluster.id)
+        if owner.info.get("store") != next(ours, {}).get("store"):
+            return None
+        ask = _Ask(os.urandom(12).hex(), cluster.address, commit)
+        self._asked[ask.id] = answer = loop.create_future()
+        try:
+            if not self._send(owner.address, ask):
+                return None
+            with suppress(TimeoutError):
+                return await within(answer, ANSWER_S)
+            self._shunned[owner.address] = loop.time() + SHUN_S
+            return None
+        finally:
+            del self._asked[ask.id]
+
+    async def _answer(self, ask: _Ask) -> None:
+        answer = _Answer(ask.id)
+        try:
+            answer.outcome = await self._here(ask.commit)
+        except RillfoldError as error:
+            answer.error = error.code, str(error)
+        except Exception:
+            logger.exception("A commit from %s failed", ask.sender)
+        if not self._send(ask.sender, answer):
+            self._send(ask.sender, _Answer(ask.id))
+
+    def _send(self, address: str, message: _Ask | _Answer) -> bool:
+        pubsub, data = self._cluster.pubsub, msgspec.json.encode(message)
+        if len(data) > limits.MESSAGE_BYTES or not pubsub.wanted(_topic(address)):
+            return False
+        pubsub.publish(_topic(address), data)
+        return True
+
+
+def _topic(address: str) -> str:
+    return f"rillfold.commits/{address}"
