@@ -56,7 +56,8 @@ def test_killing_a_load_of_a_growing_file(tmp_path):
             time.sleep(0.001)
         time.sleep(rng.uniform(0, patience_s))
         load.kill()
-        assert (status := load.wait()) in (0, -9)
+        status = load.wait()
+        assert status in (0, -9)
         kills += status == -9
         patience_s *= 1.05 if status == -9 else 0.7
     run("load", "s", file, "--store", store)
