@@ -1,6 +1,6 @@
 """Abel's workload through Kafka into Cassandra, beside a consumer that writes each event's keys.
 
-    python benchmarks/kafka_abel.py [--tools ../shared/tools] [--events 1000000] [--baseline 20000]
+    python benchmarks/kafka_abel.py [--tools ../shared/tools] [--events 1000000] [--baseline 10000]
                                     [--rate 20000] [--seconds 15]
 
 One broker and one Cassandra node serve every part. The six keys are a site and all sites, by hour,
@@ -215,7 +215,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tools", type=Path, default=Path("../shared/tools"))
     parser.add_argument("--events", type=int, default=1_000_000)
-    parser.add_argument("--baseline", type=int, default=20_000, help="events; 0 leaves it out")
+    parser.add_argument("--baseline", type=int, default=10_000, help="events; 0 leaves it out")
     parser.add_argument("--rate", type=int, default=20_000, help="events a second")
     parser.add_argument("--seconds", type=int, default=15, help="at that rate; 0 leaves it out")
     options = parser.parse_args()

@@ -10,9 +10,11 @@ import rillfold
 from rillfold import limits
 from rillfold.errors import Conflict, Invalid, NotFound, Unavailable, Unsupported
 from rillfold.operations.store import Store
-from rillfold.streams import dead_letters, folder, runs, sweeper
-from rillfold.streams.definition import parse_definition
 from rillfold.stats.types import Query
+from rillfold.streams import dead_letters, folder, runs, sweeper
+from rillfold.streams.catalog import SPACE
+from rillfold.streams.definition import parse_definition
+from rillfold.streams.progress import Position, progress_cells
 from tests.support.kafka import gauge, total, until
 from tests.support.server import Server, run
 
@@ -296,3 +298,22 @@ def test_a_server_takes_up_added_partitions_by_itself(tmp_path, url, operator, p
         assert total(db, "s") == 3
         reply = server.request("GET", "/v1/streams/s/dead-letters?limit=1&partition=2").json
         assert (reply["count"], reply["letters"][0]["offset"]) == (1, 1)
+
+
+async def test_a_partition_that_lost_its_end_is_reported(operator, url, tmp_path):
+    topic = operator.create()
+    operator.produce(topic, events(1, 2))
+    store = await Store.open(str(tmp_path), url)
+    try:
+        stream = await store.streams.define("s", parse_definition(reading(topic)))
+        [[extent]] = await store.log.extents([stream.input])
+        for folded, reported in ((2, False), (5, True)):
+            cells = progress_cells(
+                stream.wanted.metrics["n"], extent.source, Position(folded), None
+            )
+            await store.engine.rows.write(SPACE, cells)
+            await store.streams.fold_some()
+            answer = await store.streams.query("s", "n", Query(), sketches=False)
+            assert (answer.complete_from is not None) == reported
+    finally:
+        await store.close()

@@ -51,6 +51,25 @@ class Folder:
                 await self._step_source(stream, extent, ids)
         return bool(behind)
 
+    async def note_rewind(
+        self, stream: Stream, extents: Sequence[Extent], progress: dict[bytes, Progress]
+    ) -> None:
+        """A log that has lost its end gives out offsets again. Views that are past them pass
+        over the new records, so that is a gap."""
+
+        def cells(extents: Sequence[Extent]) -> list[Cell]:
+            return [
+                cell
+                for view_id, made in progress.items()
+                for source, end in ((extent.source, extent.end) for extent in extents)
+                if made.at(source).offset > end
+                for cell in progress_cells(view_id, source, made.at(source), now_us())
+            ]
+
+        # More likely another folder has just been quicker, which a later look will show.
+        if cells(extents) and (gaps := cells((await self._log.extents([stream.input]))[0])):
+            await self._engine.rows.write(SPACE, gaps)
+
     async def _behind(
         self, stream: Stream, extents: Sequence[Extent], view_ids: Collection[bytes]
     ) -> list[tuple[Extent, list[bytes]]]:

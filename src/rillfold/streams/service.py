@@ -192,6 +192,9 @@ class Streams:
                     self.dead_letters[stream.name] = found.count
                 progress = await read_progress(self.engine, stream.fed)
                 self.lags[stream.name] = max((made.lag(extents) for made in progress), default=0)
+                await self.folder.note_rewind(
+                    stream, extents, dict(zip(stream.fed, progress, strict=True))
+                )
                 if await self.folder.step(stream, [e for e in extents if e.mine], stream.views):
                     worked = True
                 elif not await self._switch(stream, extents) and not stream.rebuilding:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException
@@ -56,9 +55,9 @@ class Clients:
         }
         return self.make(Consumer, shared | settings)
 
-    def retire(self, consumer: Consumer) -> None:
+    def retire(self, close: Callable[[], None]) -> None:
         """Closes a consumer in the background, since that waits for the brokers."""
-        closing = asyncio.ensure_future(in_thread(partial(Consumer.close, consumer)))
+        closing = asyncio.ensure_future(in_thread(close))
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
 

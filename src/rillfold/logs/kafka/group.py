@@ -78,7 +78,7 @@ class Group:
             logger.warning("Joining the consumer group anew, after: %s", error.args[0].str())
         finally:
             self._subscribed = self._shared = frozenset()
-            self._clients.retire(consumer)
+            self._clients.retire(consumer.close)
 
     def _idle(self) -> bool:
         return time.monotonic() - self._wanted_at > IDLE_SESSIONS * self._session_s

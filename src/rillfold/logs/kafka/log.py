@@ -57,6 +57,8 @@ class KafkaLog(Log):
         return extents
 
     async def share(self, topics: Sequence[Topic]) -> list[list[Extent] | RillfoldError]:
+        if not all(topic.foreign for topic in topics):
+            self._writer.connect()
         shares = await self._look(topics)
         for index, (topic, found) in enumerate(zip(topics, shares, strict=True)):
             if found == []:

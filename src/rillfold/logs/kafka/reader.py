@@ -1,10 +1,13 @@
 """Reading any partition from any offset, outside the consumer group."""
 
 import asyncio
+import threading
 import time
+from functools import partial
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from rillfold.concurrency import in_thread
 from rillfold.logs.contract import Extent, Fetched, Record
 from rillfold.logs.kafka.clients import Clients, nap
 from rillfold.times import LATEST_US
@@ -28,10 +31,30 @@ _SETTINGS = {
 }
 
 
+class _Fetcher:
+    """A consumer, and the topics that it has been told of."""
+
+    def __init__(self, consumer: Consumer) -> None:
+        self.consumer = consumer
+        self.names: set[str] = set()
+        self._in_use = threading.Lock()
+
+    def learn(self, name: str, timeout_s: float) -> None:
+        """Left to itself, a connected consumer takes up to a second to look a new topic up."""
+        with self._in_use:
+            self.consumer.list_topics(name, timeout_s)
+        self.names.add(name)
+
+    def close(self) -> None:
+        with self._in_use:
+            self.consumer.close()
+
+
 class Reader:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
-        self._idle: list[Consumer] = []
+        self._idle: list[_Fetcher] = []
+        self._renewals = 0
         self._turns = asyncio.Semaphore(READS_AT_ONCE)
 
     async def read(
@@ -39,25 +62,34 @@ class Reader:
     ) -> Fetched | None:
         """Records from `start` towards the extent's end, or None if `start` is no longer there."""
         async with self._turns:
-            consumer = self._idle.pop() if self._idle else self._clients.consumer(_SETTINGS)
+            fetcher = (
+                self._idle.pop() if self._idle else _Fetcher(self._clients.consumer(_SETTINGS))
+            )
+            consumer, renewals = fetcher.consumer, self._renewals
             try:
+                if name not in fetcher.names:
+                    await in_thread(partial(fetcher.learn, name, self._clients.address.timeout_s))
                 consumer.assign([TopicPartition(name, extent.partition, start)])
                 fetched = await self._take(consumer, extent, start, max_bytes, foreign)
                 consumer.unassign()
             except BaseException as error:
-                self._clients.retire(consumer)
+                self._clients.retire(fetcher.close)
                 if not isinstance(error, KafkaException):
                     raise
                 if error.args[0].code() == KafkaError._AUTO_OFFSET_RESET:
                     return None
                 raise self._clients.failure(f"read the topic {name}", error.args[0]) from None
-            self._idle.append(consumer)
+            if renewals == self._renewals:
+                self._idle.append(fetcher)
+            else:
+                self._clients.retire(fetcher.close)
             return fetched
 
     def renew(self) -> None:
         """Leaves behind the consumers' memory of topics that are gone."""
+        self._renewals += 1
         while self._idle:
-            self._clients.retire(self._idle.pop())
+            self._clients.retire(self._idle.pop().close)
 
     async def _take(
         self, consumer: Consumer, extent: Extent, start: int, max_bytes: int, foreign: bool

@@ -24,10 +24,14 @@ class Writer:
         self._polling: dict[int, asyncio.Task[None]] = {}
         self._active_at = 0.0
 
-    async def append(self, name: str, time_us: int, payloads: Sequence[tuple[int, bytes]]) -> None:
+    def connect(self) -> Producer:
+        """A new producer takes half a second to get its id, so it pays to call this early."""
         if self._producer is None:
             self._producer = self._clients.make(Producer, self._settings())
-        producer, loop = self._producer, asyncio.get_running_loop()
+        return self._producer
+
+    async def append(self, name: str, time_us: int, payloads: Sequence[tuple[int, bytes]]) -> None:
+        producer, loop = self.connect(), asyncio.get_running_loop()
         reports: list[asyncio.Future[KafkaError | None]] = []
         self._active_at = time.monotonic()
         if id(producer) not in self._polling:
