@@ -280,6 +280,34 @@ async def test_a_newer_or_foreign_keyspace_is_refused(cassandra, comment, cause)
     assert await cql(url, tables) == [("cells",)]
 
 
+@pytest.mark.parametrize("dc", [None, "dc1"])
+async def test_one_replica_of_three_answers_nothing(cassandra, dc):
+    url = cassandra.url("three_replicas", dc)
+    await cql(
+        url,
+        "CREATE KEYSPACE IF NOT EXISTS three_replicas WITH replication ="
+        " {'class': 'NetworkTopologyStrategy', 'dc1': 3}",
+    )
+    cells, entries = [(b"k", name, 1, b"", 0) for name in (b"a", b"b")], [(b"k", b"m", 1.0, False)]
+    async with opened(url) as engine:
+        for call, *arguments in [
+            (engine.rows.write, cells[:1]),
+            (engine.rows.write, cells),
+            (engine.rows.get, [(b"k", b"a")]),
+            (engine.rows.read, [Slice(b"k")]),
+            (engine.rows.drop, [b"k"]),
+            (engine.rows.scan,),
+            (engine.sets.write, entries),
+            (engine.sets.lookup, [(b"k", b"m")]),
+            (engine.sets.select, [b"k"], Window(1)),
+            (engine.sets.merge, [b"k", b"l"], Window(1)),
+            (engine.sets.trim, [b"k"], 1.0),
+            (engine.guarded.swap, b"k", 0, 1, {}),
+        ]:
+            with pytest.raises(Unavailable, match="too few nodes"):
+                await call("s", *arguments)
+
+
 async def test_no_keyspace_is_made_until_the_named_nodes_have_joined(cassandra):
     keyspace = fresh_name()
     url = f"cassandra://127.0.0.1,127.0.0.2,127.0.0.3:{cassandra.port}/{keyspace}?timeout=0.5"

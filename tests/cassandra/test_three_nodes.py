@@ -2,18 +2,25 @@
 
 import asyncio
 import random
-from contextlib import AsyncExitStack
+import sys
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 
+import rillfold
 from rillfold.drill.cassandra import Cassandra
+from rillfold.drill.kafka import Kafka
 from rillfold.engines.contract import Slice, Window
 from rillfold.errors import Unavailable
 from tests.support.cassandra import cql, fresh_name, opened, retried
 from tests.support.model import ModelRows, ModelSets
+from tests.support.server import COMMAND, Server
+from tests.support.traffic import Traffic, until
 
 pytestmark = pytest.mark.slow
 
+FAILING_SERVER = Path(__file__).parents[1] / "support" / "failing_server.py"
 ZONES = [("a", "rack1"), ("b", "rack1"), ("c", "rack1")]
 
 
@@ -126,3 +133,147 @@ async def test_losing_nodes_loses_no_write_and_names_what_is_missing(cluster, sp
         await asyncio.to_thread(cluster.nodes[0].restart)
         cluster.nodes[2].freeze()
         await write_and_compare()
+
+
+@pytest.fixture(scope="module")
+def _broker(java, tmp_path_factory):
+    with Kafka(tmp_path_factory.mktemp("broker")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def broker(_broker):
+    return _broker.start()
+
+
+@contextmanager
+def failing_server(folder, cluster, broker):
+    folder.mkdir()
+    log = broker.url() + "?session_timeout=4"
+    env = {"RILLFOLD_TEST_FAULTS": str(folder)}
+    server = Server(folder, "--log", log, store=cluster.url(), env=env)
+    server.command[: len(COMMAND)] = [sys.executable, "-P", str(FAILING_SERVER)]
+    server.faults = folder
+    with server:
+        yield server
+
+
+@pytest.fixture
+def servers(cluster, broker, tmp_path):
+    with (
+        failing_server(tmp_path / "one", cluster, broker) as one,
+        failing_server(tmp_path / "other", cluster, broker) as other,
+    ):
+        yield one, other
+
+
+async def suffer_everything(cluster, broker, servers):
+    """Writes through both servers while everything fails in turn, then checks what was stored."""
+    one, other = servers
+    traffic, stop = Traffic(fresh_name()), asyncio.Event()
+
+    def client(first, second):
+        return rillfold.open_async(f"{first.url},{second.url}", retry_s=120, timeout_s=3)
+
+    async def carry_on():
+        """Waits until more writes are acknowledged, and the background fold has shown them."""
+        turns = traffic.turns + 10
+
+        async def writes():
+            for writer in filter(asyncio.Task.done, writers):
+                writer.result()
+            return traffic.turns >= turns
+
+        await until(writes)
+        plays = traffic.totals["plays"].total()
+
+        async def folds():
+            return sum((await traffic.stored_totals(db))["plays"].values()) >= plays
+
+        await until(folds)
+
+    async def mid_fold(server, fault):
+        (server.faults / fault).touch()
+
+        async def the_fault():
+            return not (server.faults / fault).exists()
+
+        await until(the_fault)
+
+    async with client(one, other) as db, client(other, one) as other_db:
+        await traffic.prepare(db)
+        writers = [asyncio.create_task(traffic.keep_writing(c, stop)) for c in (db, other_db)]
+        try:
+            await carry_on()
+            cluster.nodes[0].kill()
+            await carry_on()
+            await asyncio.to_thread(cluster.nodes[0].restart)
+            cluster.nodes[1].freeze()
+            await carry_on()
+            cluster.nodes[1].thaw()
+
+            await mid_fold(one, "die")
+            await carry_on()
+            await asyncio.to_thread(one.start)
+            # Its partitions are folded again only once Kafka has given them to the other server.
+            await mid_fold(other, "freeze")
+            await carry_on()
+            other.thaw()
+            await carry_on()
+
+            await asyncio.to_thread(broker.nodes[0].restart)
+            await carry_on()
+            stop.set()
+            await asyncio.gather(*writers)
+        finally:
+            for writer in writers:
+                writer.cancel()
+
+    for server in servers:
+        async with rillfold.open_async(server.url, retry_s=60) as db:
+            await db.streams.wait(traffic.name)
+            assert await traffic.stored_items(db) == traffic.items
+            assert await traffic.stored_totals(db) == traffic.totals, "the totals are wrong"
+
+
+@pytest.mark.timeout(900)
+async def test_totals_are_exact_and_no_write_is_lost_through_failures(cluster, broker, servers):
+    await suffer_everything(cluster, broker, servers)
+
+
+@pytest.mark.timeout(900)
+async def test_without_the_position_check_they_are_not(cluster, broker, servers):
+    for server in servers:
+        (server.faults / "unchecked").touch()
+    with pytest.raises(AssertionError, match="the totals are wrong"):
+        await suffer_everything(cluster, broker, servers)
+
+
+async def test_with_two_nodes_down_calls_are_refused_until_one_returns(cluster, servers):
+    server, traffic = servers[0], Traffic(fresh_name())
+    calls = [
+        ("GET", f"/v1/feeds/items?feed={traffic.name}"),
+        ("POST", "/v1/feeds/items", [{"feed": "unfollowed", "id": "1"}]),
+        ("GET", f"/v1/streams/{traffic.name}/metrics/plays"),
+    ]
+
+    async def statuses():
+        replies = [asyncio.to_thread(server.request, *call) for call in calls]
+        async with asyncio.timeout(30):
+            return {reply.status for reply in await asyncio.gather(*replies)}
+
+    async def recovery():
+        return await statuses() == {200}
+
+    async with rillfold.open_async(server.url, retry_s=60) as db:
+        await traffic.prepare(db)
+        await traffic.write(db)
+        cluster.nodes[0].kill()
+        cluster.nodes[2].freeze()
+        assert await statuses() == await statuses() == {503}
+        cluster.nodes[2].thaw()
+        await until(recovery)
+        await traffic.write(db)
+        await db.streams.wait(traffic.name)
+        assert await traffic.stored_items(db) == traffic.items
+        assert await traffic.stored_totals(db) == traffic.totals
