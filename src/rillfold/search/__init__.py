@@ -1,0 +1,1 @@
+"""Search over records, through an index that follows the log."""
