@@ -20,9 +20,11 @@ from pathlib import Path
 
 import rillfold
 from rillfold.drill.processes import Process, free_port, listening
+from rillfold.times import DAY, spell, to_us
 
 RILLFOLD = [sys.executable, "-m", "rillfold"]
 BUDGET_S = 1.0
+START_US = to_us("2026-01-01")
 DEFINITION = {
     "time": "time",
     "metrics": {
@@ -46,7 +48,7 @@ def events(rng, count):
     """Skewed, and out of order over 30 days."""
     return [
         {
-            "time": f"2026-01-{rng.randint(1, 30):02}T{rng.randrange(24):02}:{rng.randrange(60):02}:00Z",
+            "time": spell(START_US + rng.randrange(30 * DAY)),
             "user": f"u{rng.randrange(200_000)}",
             "track": f"t{int(rng.paretovariate(0.9)) % 500}",
             "country": f"c{int(rng.expovariate(0.4))}",
