@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rillfold.backup.types import Backup
     from rillfold.feeds.types import Follow, FollowPage, Item, Page, Update
     from rillfold.records.types import Collection, Created, Read, Record, RecordPage, Write
+    from rillfold.search.types import Found
     from rillfold.series.types import Point, Points, SeriesInfo
     from rillfold.stats.types import Answer, Row
     from rillfold.streams.types import Loaded, StreamInfo
@@ -46,6 +47,7 @@ __all__ = [
     "Follow",
     "FollowPage",
     "Forbidden",
+    "Found",
     "Invalid",
     "Item",
     "Loaded",
@@ -79,6 +81,7 @@ _HOMES = [
     "backup.types",
     "feeds.types",
     "records.types",
+    "search.types",
     "series.types",
     "stats.types",
     "streams.types",

@@ -69,6 +69,9 @@ SUBSCRIBED_BYTES = 32 * MIB
 MEMBER_BYTES = 1 * KIB
 """A cluster member's zone, info and job names, together."""
 
+SEARCH_CHARACTERS = 256
+"""The text of one search."""
+
 VALUE_BYTES = 2 * MIB
 """The state of one replicated value, as JSON."""
 

@@ -84,7 +84,7 @@ async def connect(options: Options) -> Backend:
         from rillfold.api.remote import Remote
 
         return Remote(options)
-    store = await Store.open(settings.store, settings.log, settings.node_id)
+    store = await Store.open(settings.store, settings.log, settings.node_id, settings.search)
     if options.background:
         store.start_when_needed()
     return Local(store, options.retry_s)

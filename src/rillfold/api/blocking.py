@@ -112,6 +112,8 @@ class Records(Blocking[AsyncRecords]):
     get = blocking(AsyncRecords.get)
     get_many = blocking(AsyncRecords.get_many)
     find = blocking(AsyncRecords.find)
+    search = blocking(AsyncRecords.search)
+    reindex = blocking(AsyncRecords.reindex)
     patch = blocking(AsyncRecords.patch)
     delete = blocking(AsyncRecords.delete)
     list = blocking(AsyncRecords.list)

@@ -125,6 +125,7 @@ def open_async(
     store: str | os.PathLike[str] | None = None,
     *,
     log: str | None = None,
+    search: str | os.PathLike[str] | None = None,
     api_key: str | None = None,
     retry_s: float = 10.0,
     timeout_s: float = 30.0,
@@ -132,7 +133,8 @@ def open_async(
 ) -> AsyncDatabase:
     """Opens a store: a folder, ":memory:", or a `redis://`, `cassandra://` or `http://` URL.
 
-    `store`, `log` and `api_key` default to `RILLFOLD_*` variables, then to `rillfold.toml`.
+    `search` is where the search index is: a folder, or an OpenSearch's URL. It, `store`, `log`
+    and `api_key` default to `RILLFOLD_*` variables, then to `rillfold.toml`.
     A call that finds the store unavailable is retried for `retry_s`, and takes effect once.
     A server gets `timeout_s` to answer. Without `background`, this process folds events only when
     it needs to, and leaves retention to others.
@@ -140,8 +142,11 @@ def open_async(
     if retry_s < 0 or timeout_s <= 0:
         raise Invalid("retry_s cannot be negative, and timeout_s must be positive.")
     location = None if store is None else os.fspath(store)
-    settings = Settings.gather(store=location, log=log, api_key=api_key)
+    index = None if search is None else os.fspath(search)
+    settings = Settings.gather(store=location, log=log, search=index, api_key=api_key)
     if settings.store != MEMORY and not scheme_of(settings.store):
         # The store is opened again after a fork and at exit, perhaps from another folder.
         settings = replace(settings, store=str(Path(settings.store).expanduser().absolute()))
+    if settings.search and not scheme_of(settings.search):
+        settings = replace(settings, search=str(Path(settings.search).expanduser().absolute()))
     return AsyncDatabase(Options(settings, retry_s, timeout_s, background))

@@ -9,9 +9,11 @@ from rillfold import checks, limits
 from rillfold.api.arguments import Entries, entries, names, stamp
 from rillfold.api.backend import Backend
 from rillfold.operations import records as ops
+from rillfold.operations import search as search_ops
 from rillfold.operations.records import DEFAULT_PAGE
 from rillfold.records import rules
 from rillfold.records.types import Collection, Created, Read, Record, RecordPage, Snapshot, Write
+from rillfold.search.types import Found, Match
 
 
 class AsyncRecords:
@@ -78,6 +80,28 @@ class AsyncRecords:
             return None
         request = ops.Finding(collection, field, text)
         return (await self._backend.call(ops.find_record, request)).record
+
+    async def search(
+        self,
+        collection: str,
+        query: str,
+        *,
+        match: Match = "substring",
+        limit: int = search_ops.DEFAULT_RESULTS,
+        wait: bool = False,
+    ) -> Found:
+        """The records with every word of `query` in their `search` fields, whole or in part.
+
+        Case and accents are ignored, and no character is syntax. With `wait`, the index is first
+        brought up to date, however long that takes.
+        """
+        request = search_ops.SearchRequest(collection, query, match, limit, wait)
+        return await self._backend.call(search_ops.search_records, request)
+
+    async def reindex(self, collection: str) -> None:
+        """Makes every server rebuild its search index of a collection, and waits for one."""
+        request = search_ops.Reindex(collection, os.urandom(16).hex())
+        await self._backend.call(search_ops.reindex, request)
 
     async def patch(
         self,

@@ -14,6 +14,8 @@ FILE = Path("rillfold.toml")
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     store: str = "./rillfold-data"
     log: str | None = None
+    search: str | None = None
+    """Where the search index is: a folder, or an OpenSearch's URL."""
     api_key: str | None = None
     read_key: str | None = None
     listen: str = "127.0.0.1:8302"

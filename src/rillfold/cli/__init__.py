@@ -19,6 +19,8 @@ COMMANDS = {
     "drop": ("streams", "Drop a stream and all that it made."),
     "stats": ("stats", "Query a metric."),
     "feed": ("feeds", "Show a page of a feed."),
+    "search": ("search", "Find records by words, prefixes or substrings."),
+    "reindex": ("search", "Rebuild a collection's search index."),
     "series": ("series", "Define, append to and read time series."),
     "records": ("records", "Define collections, and read and write their records."),
     "cluster": ("cluster", "Show a cluster's members, or make one leave."),

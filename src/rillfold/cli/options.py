@@ -20,6 +20,9 @@ TIMEOUT_S = 600.0
 """A load or a query may wait for a long fold."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, as over HTTP.")
+index_option = click.option(
+    "--search", metavar="PLACE", help="The search index: a folder, or an OpenSearch's URL."
+)
 
 
 def store_options(command: Command) -> Command:
@@ -54,6 +57,7 @@ def connect(*, create: bool = False, retry_s: float = RETRY_S, **given: Any) -> 
     return blocking.open(
         chosen.store,
         log=chosen.log,
+        search=chosen.search,
         api_key=chosen.api_key,
         retry_s=retry_s,
         timeout_s=TIMEOUT_S,

@@ -5,13 +5,14 @@ from typing import Any
 import click
 
 from rillfold import __version__
-from rillfold.cli.options import settings, store_options
+from rillfold.cli.options import index_option, settings, store_options
 from rillfold.operations.store import Store
 from rillfold.server import running
 
 
 @click.command()
 @store_options
+@index_option
 @click.option("--read-key", metavar="KEY", help="A second key, which can only read.")
 @click.option("--listen", metavar="HOST:PORT", help="[default: 127.0.0.1:8302]")
 @click.option("--roshi-listen", metavar="HOST:PORT", help="Also speak Roshi's protocol here.")

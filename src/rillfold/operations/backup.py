@@ -13,12 +13,13 @@ from rillfold.feeds.live import mailbox
 from rillfold.operations import identity
 from rillfold.operations.store import Store
 from rillfold.records import ids
+from rillfold.search import service as search
 
 
 async def back_up(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:
     store = _direct(store)
     log = store.streams.log if store.log else None
-    private = {identity.SPACE, mailbox.SPACE, ids.SPACE}
+    private = {identity.SPACE, mailbox.SPACE, ids.SPACE, search.SPACE}
     return await save(store.engine, log, private, path, progress, retry)
 
 
@@ -27,7 +28,9 @@ async def restore(store: Store | None, path: Path, progress: Progress, retry: Re
     with file.reading(path) as reader:
         streams = store.streams if store.log else None
         restored = await Restore(store.engine, streams, reader, progress, retry).run()
-    return replace(restored, warnings=restored.warnings + await retry(store.records.mend))
+    warnings = restored.warnings + await retry(store.records.mend)
+    await retry(lambda: search.mark_all(store.engine))
+    return replace(restored, warnings=warnings)
 
 
 def _direct(store: Store | None) -> Store:

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from rillfold import checks, limits
 from rillfold.concurrency import compute
-from rillfold.errors import Invalid, RillfoldError, TooLarge, Unsupported
+from rillfold.errors import Invalid, RillfoldError, TooLarge
 from rillfold.operations.declaration import Done, Message, WireTime, operation
 from rillfold.operations.store import Store
 from rillfold.records import rules
@@ -133,11 +133,8 @@ async def define_collection(store: Store, request: Defining) -> Collection:
     """Define a collection, or change its definition. Existing records must fit the new one."""
     given = request.definition
     wanted = Collection(request.name, tuple(given.unique), tuple(given.search), given.group)
-    if wanted.search and store.log is None:
-        raise Unsupported(
-            "Search needs a log that every server shares."
-            " Give this store one: --log kafka://HOST:PORT."
-        )
+    if wanted.search:
+        await store.search.prepare(wanted)
     return await store.records.define(wanted)
 
 

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -21,17 +21,24 @@ from rillfold.logs.sqlite import open_sqlite_log
 from rillfold.operations.identity import identify
 from rillfold.records.ids import check_node
 from rillfold.records.service import Records
+from rillfold.records.types import Collection as RecordCollection
+from rillfold.search.contract import Index
+from rillfold.search.notices import Notices
+from rillfold.search.places import is_opensearch, open_index
 from rillfold.series.catalog import Catalog as SeriesCatalog
 from rillfold.values.service import Values
 
 if TYPE_CHECKING:
     from rillfold.cluster import Cluster
+    from rillfold.search.service import Search
     from rillfold.streams.service import Streams
 
 MEMORY = ":memory:"
 FOLD_PAUSE_S = 0.05
 """Lets events gather, so that a busy stream is folded in runs rather than one by one."""
 SWEEP_PAUSE_S = 60.0
+INDEX_FOLDER = "rillfold-data"
+"""Where the search index is by default, if the store has no folder of its own."""
 
 
 class Job(NamedTuple):
@@ -44,11 +51,18 @@ class Job(NamedTuple):
 
 class Store:
     def __init__(
-        self, engine: Engine, log: Log | None, resources: AsyncExitStack, node_id: int | None = None
+        self,
+        engine: Engine,
+        log: Log | None,
+        resources: AsyncExitStack,
+        node_id: int | None = None,
+        index_place: str = MEMORY,
     ) -> None:
         self.engine, self.log, self._resources = engine, log, resources
         self.feeds = Feeds(engine, self._catch_up_layers, lambda: self.cluster)
         self.records = Records(engine, node_id)
+        self._index_place, self._notices = index_place, Notices(log) if log else None
+        self.records.listeners.append(self._announce)
         self.values = Values(engine, lambda: identify(engine))
         self.jobs = [Job("retention", self._sweep, SWEEP_PAUSE_S)] if log else []
         self.jobs.append(Job("series", SeriesCatalog(engine).sweep, SWEEP_PAUSE_S))
@@ -57,9 +71,16 @@ class Store:
 
     @classmethod
     async def open(
-        cls, location: str, log_location: str | None = None, node_id: int | None = None
+        cls,
+        location: str,
+        log_location: str | None = None,
+        node_id: int | None = None,
+        index_place: str | None = None,
     ) -> Self:
         check_node(node_id)
+        index_place = index_place or (INDEX_FOLDER if scheme_of(location) else location)
+        if index_place != MEMORY and not is_opensearch(index_place):
+            index_place = _absolute(index_place)
         async with AsyncExitStack() as resources:
             engine, log = await _open_engine(location, resources)
             if log_location:
@@ -67,7 +88,7 @@ class Store:
                 resources.push_async_callback(shared.close)
                 # A folder's streams stay in its own log, so that they open with or without Kafka.
                 log = RoutedLog(log, shared) if log else shared
-            return cls(engine, log, resources.pop_all(), node_id)
+            return cls(engine, log, resources.pop_all(), node_id, index_place)
 
     @cached_property
     def streams(self) -> "Streams":
@@ -83,6 +104,20 @@ class Store:
             self.start_folding()
         self._needs("retention")
         return Streams(self.engine, self.log, self.feeds)
+
+    @cached_property
+    def search(self) -> "Search":
+        if self.log is None or self._notices is None:
+            raise Unsupported(
+                "Search needs a log that every server shares."
+                " Give this store one: --log kafka://HOST:PORT."
+            )
+        from rillfold.search.service import Search
+
+        if self._starts_jobs:
+            self.start_indexing()
+        identity = partial(identify, self.engine)
+        return Search(self.engine, self.records, self.log, self._notices, identity, self._index)
 
     @cached_property
     def series(self) -> SeriesCatalog:
@@ -103,6 +138,11 @@ class Store:
         if self.log:
             self.start(Job("Folding", lambda: self.streams.fold_some(), FOLD_PAUSE_S))
 
+    def start_indexing(self) -> None:
+        """Keeps this process's search index up to date in the background."""
+        if self.log:
+            self.start(Job("Indexing", lambda: self.search.follow_some(), 0))
+
     def start(self, job: Job) -> None:
         self._tasks.append(asyncio.create_task(repeat(*job)))
 
@@ -115,7 +155,21 @@ class Store:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.feeds.hub.close()
+        if self._notices:
+            await self._notices.close()
         await self._resources.aclose()
+
+    def _announce(self, collection: RecordCollection, ids: list[str]) -> None:
+        if self._notices and collection.search:
+            self._notices.add(collection.name, ids)
+
+    async def _index(self) -> Index:
+        place, durable = self._index_place, self._index_place != MEMORY
+        if not durable:
+            place = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="rillfold-"))
+        index = await open_index(place, durable=durable)
+        self._resources.push_async_callback(index.close)
+        return index
 
     def _needs(self, name: str) -> None:
         for job in self.jobs:
@@ -163,8 +217,12 @@ async def _open_engine(location: str, resources: AsyncExitStack) -> tuple[Engine
     return engine, log
 
 
+def _absolute(folder: str) -> str:
+    return str(Path(folder).expanduser().absolute())
+
+
 def _make_folder(location: str) -> Path:
-    folder = Path(location).expanduser().absolute()
+    folder = Path(_absolute(location))
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -68,9 +68,10 @@ async def _serve(
 
     stopped = stop_signal(worker.parent)
     async with AsyncExitStack() as running:
-        store = await Store.open(settings.store, settings.log, settings.node_id)
+        store = await Store.open(settings.store, settings.log, settings.node_id, settings.search)
         running.push_async_callback(store.close)
         store.start_folding()
+        store.start_indexing()
         await running.enter_async_context(
             membership(store, settings, seat, listener, worker.stop_server)
         )
