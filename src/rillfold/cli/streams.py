@@ -33,7 +33,9 @@ def define(stream: str, file: Path, force: bool, as_json: bool, **given: Any) ->
         print_json(info)
     else:
         metrics, rules = len(info.definition.metrics), len(info.definition.feeds)
-        click.echo(f"Defined {stream}: {_some(metrics, 'metric')}, {_some(rules, 'feed rule')}.")
+        parts = [_some(metrics, "metric"), _some(rules, "feed rule")]
+        parts += [f"{len(info.definition.series)} series"] if info.definition.series else []
+        click.echo(f"Defined {stream}: {', '.join(parts)}.")
 
 
 @click.command()

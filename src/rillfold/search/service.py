@@ -39,9 +39,11 @@ SURVEY_S = 1.0
 AUDIT_SHARE = 0.05
 """Of a process's time."""
 CATCH_UP_S = 0.25
-"""How long a search may work on the index first, and below, where no background job does."""
+"""How long a search may work on the index before it answers."""
 CATCH_UP_ALONE_S = 2.0
-LOG_WAIT_S = 5.0
+"""The same, in a process with no background job to do that work."""
+LOG_WAIT_S = 2.0
+"""How long a search waits for the log before it does without."""
 REPAIRS = 3
 """How often a search starts over because the index offered records that no longer match."""
 
