@@ -32,6 +32,15 @@ async def test_passwords_users_and_databases(start_farm, connect, caplog):
     assert "hunter2" not in str(caught.value) + caplog.text
 
 
+async def test_a_server_with_no_room_is_not_blamed_on_the_password(start_farm):
+    farm = start_farm([1], "--requirepass", "pw", "--maxclients", "1", proxied=True)
+    farm.proxies[0][0].delay(0.05)  # Its complaint then arrives as the answer to AUTH.
+    with client(farm.replicas[0][0], password="pw") as redis:
+        redis.ping()
+        with pytest.raises(Unavailable):
+            await open_farm(f"redis://:pw@{farm.instances()}")
+
+
 async def test_tls_checks_the_server_and_can_identify_the_client(start_farm, connect, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     request = "openssl req -x509 -nodes -days 2 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"

@@ -123,6 +123,53 @@ async def test_a_silent_instance_is_skipped_and_probed(start_farm, connect):
     await eventually(lambda: healthy(engine) and identical(farm))
 
 
+async def test_a_call_waits_for_connections_that_are_slow_to_set_up(start_farm, connect):
+    farm = start_farm(proxied=True)
+    engine = await connect(farm.url(), **PATIENT)
+    for [proxy] in farm.proxies:
+        proxy.delay(0.1)
+        proxy.reset()
+    await engine.sets.write("s", [ENTRY])
+    assert await page(engine) == PAGE
+
+
+async def test_a_call_does_not_wait_to_reconnect_to_a_hung_instance(start_farm, connect):
+    farm = start_farm([1])
+    engine = await connect(farm.url(), read_timeout_s=0.4, connect_timeout_s=600)
+    farm.replicas[0][0].freeze()
+    async with asyncio.timeout(60):
+        with pytest.raises(Unavailable, match="no answer within"):
+            await page(engine)
+
+
+async def test_a_server_of_another_protocol_is_named():
+    def answer(reader, writer):
+        reading = asyncio.ensure_future(reader.read(4096))
+        reading.add_done_callback(lambda _: (writer.write(b"HTTP/1.1 400\r\n"), writer.close()))
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        with pytest.raises(Unavailable, match="does not speak Redis's protocol"):
+            await open_farm(f"redis://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+
+
+async def test_a_shard_lost_in_the_middle_of_a_page_repeats_nothing(start_farm, connect):
+    farm = start_farm([2])
+    engine = await connect(farm.url())
+    kept, lost = sorted([b"a", b"b"], key=lambda key: HASHES["murmur3"](key) % 2)
+    entries = [((kept, lost)[n % 2], b"%d" % n, float(n), False) for n in range(4000)]
+    await engine.sets.write("s", entries)
+    read = engine.sets._read
+
+    async def read_and_lose_the_shard(*arguments):
+        answers = await read(*arguments)
+        farm.replicas[0][1].kill()
+        return answers
+
+    engine.sets._read = read_and_lose_the_shard
+    hits, missing = await engine.sets.merge("s", [kept, lost], Window(1900))
+    assert ([score for score, _, _ in hits], missing) == (list(range(3998, 198, -2)), [lost])
+
+
 async def test_a_late_acknowledgement_does_not_count(start_farm, connect):
     farm = start_farm([1], proxied=True)
     engine = await connect(farm.url(), write_timeout_s=0.02)

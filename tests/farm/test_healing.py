@@ -61,6 +61,62 @@ async def test_two_wiped_replicas_do_not_make_a_new_farm(start_farm, connect):
         assert await page(engine) == PAGE
 
 
+@pytest.mark.parametrize("strategy", ["Quorum", "SendAllReadAll"])
+async def test_two_restarted_replicas_are_heard_beside_the_one_that_votes(
+    start_farm, connect, strategy
+):
+    farm = start_farm()
+    engine = await connect(
+        farm.url(), heal=False, read_strategy=strategy, repair_strategy="NoRepairs"
+    )
+    await write_to(farm, [0, 1, 2], sets=[(b"k", b"gone", 2.0, False)])
+    await write_to(farm, [0, 1], sets=[ENTRY, (b"k", b"gone", 3.0, True)])
+    for [server] in farm.replicas[:2]:
+        save(server)
+        restart(server)
+    await eventually(lambda: [each.needs_walk for each in engine.status()] == [True, True, False])
+    await eventually(lambda: not any(each.problem for each in engine.status()))
+    for _ in range(3):
+        assert await page(engine) == PAGE
+
+
+async def test_a_walk_of_the_survivors_lets_every_client_read_again(start_farm, connect):
+    farm = start_farm()
+    engine = await connect(farm.url())
+    await write_to(farm, [0, 1, 2], sets=[ENTRY])
+    farm.replicas[2][0].kill()
+    restart(farm.replicas[0][0])
+    with pytest.raises(Unavailable, match="still being refilled"):
+        await page(engine)
+    await (await connect(farm.url(0, 1), heal=False, write_timeout_s=0.1)).walk()
+    assert await page(engine) == PAGE
+
+
+async def test_a_replica_that_was_away_when_the_farm_looked_new_starts_a_walk(start_farm, connect):
+    farm = start_farm(proxied=True)
+    await write_to(farm, [0, 1, 2], sets=[ENTRY])
+    wipe(farm.replicas[0][0])
+    wipe(farm.replicas[1][0])
+    farm.proxies[2][0].refuse()
+    await connect(farm.url())
+    farm.proxies[2][0].heal()
+    await eventually(lambda: identical(farm))
+    assert contents(farm.replicas[0]) == {b"k+": [(b"m", 1.0)]}
+
+
+@pytest.mark.slow
+async def test_walks_that_cannot_earn_a_mark_grow_rarer(start_farm, connect, caplog):
+    farm = start_farm()
+    await connect(farm.url(), write_timeout_s=0.01)
+    await write_to(farm, [0, 1], sets=[ENTRY])
+    with client(farm.replicas[2][0]) as redis:
+        redis.config_set("maxmemory", 1)
+    wipe(farm.replicas[0][0])
+    await eventually(lambda: caplog.text.count("Walked") >= 4)
+    ends = [record.created for record in caplog.records if "Walked" in record.getMessage()]
+    assert ends[3] - ends[2] >= 1.4
+
+
 async def test_an_inherited_farm_votes_at_once_even_with_a_replica_down(start_farm, connect):
     farm = start_farm()
     for server in farm:

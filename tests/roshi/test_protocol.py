@@ -9,6 +9,7 @@ import pytest
 
 from rillfold.engines.contract import KEY_BYTES
 from rillfold.server.access import Access
+from rillfold.server.roshi import service
 from tests.support.farm import client, eventually
 from tests.support.roshi import b64, cursor
 
@@ -77,6 +78,23 @@ async def test_long_pages_and_many_keys(roshi):
     apart = await roshi.records("limit=9999&offset=5", keys)
     assert len(apart) == 1201 and len(apart["k"]) == 2495
     assert await roshi.records("limit=9999&offset=5&coalesce=true", keys) == apart["k"]
+
+
+async def test_a_select_is_limited_by_what_it_reads_and_not_by_what_it_asks(roshi, monkeypatch):
+    monkeypatch.setattr(service, "SELECT_RECORDS", 20)
+    sizes = {"a": 12, "b": 6, "c": 2, "d": 0}
+    for key, size in {**sizes, "e": 1}.items():
+        await roshi.insert(" ".join(f"m{n}@{n}" for n in range(size)), key)
+    apart, merged = await asyncio.gather(
+        roshi.records("limit=9999", sizes), roshi.records("limit=9999&coalesce=true", sizes)
+    )
+    assert ({key: len(page) for key, page in apart.items()}, len(merged)) == (sizes, 20)
+    # Together these are over the limit, and each is under it.
+    first, second = await asyncio.gather(*(roshi.records("limit=99", k) for k in ("abc", "e")))
+    assert (len(first["a"]), len(second["e"])) == (12, 1)
+    for query in ("limit=12", "limit=9999", "limit=21&coalesce=true", "offset=20&coalesce=true"):
+        status, reply = await roshi.send("GET", f"/?{query}", list(map(b64, "abcde")))
+        assert status == 413 and "20 records" in reply["error"]
 
 
 async def test_one_requests_bad_key_does_not_fail_its_neighbours(serve, start_farm):

@@ -25,20 +25,7 @@ def integer(text: str) -> int:
 
 
 def boolean(text: str) -> bool:
-    if text not in (
-        "1",
-        "t",
-        "T",
-        "true",
-        "True",
-        "TRUE",
-        "0",
-        "f",
-        "F",
-        "false",
-        "False",
-        "FALSE",
-    ):
+    if not re.fullmatch("[1tT0fF]|[tT]rue|TRUE|[fF]alse|FALSE", text):
         raise ValueError(text)
     return text[0] in "1tT"
 

@@ -83,8 +83,7 @@ class Farm(Engine):
     async def start(self, heal: bool, must_answer: bool) -> None:
         """The second half of `open_farm`."""
         instances = self._replicas.instances
-        patience_s = 2 * self._settings.options.connect_timeout_s
-        pending = {asyncio.create_task(instance.revive(patience_s)) for instance in instances}
+        pending = {asyncio.create_task(instance.revive()) for instance in instances}
         try:
             while pending and not self._has_quorum():
                 _, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)

@@ -57,6 +57,9 @@ class Healer:
         if self._looks_new():
             await _on_each(self._instances, Instance.probe)
             if self._looks_new():
+                # One that is away may have the data of a farm that only looks new.
+                for instance in self._instances:
+                    instance.missed_writes |= not instance.up
                 await _on_each(self._instances, lambda i: _clear(i, i.standing.doubted, b""))
 
     def _looks_new(self) -> bool:
@@ -98,7 +101,8 @@ class Healer:
         if len(self._replicas.shards) == 1:  # There is nothing to copy from.
             await _on_each(needy, lambda i: _clear(i, i.standing.doubted, i.standing.behind))
         elif needy and (walk := await self._heal(needy)):
-            failed = any(str(instance.address) in walk.skipped for instance in needy)
+            expected = self._instances if everyone_up else needy
+            failed = any(str(instance.address) in walk.skipped for instance in expected)
             self._pause_s = min(2 * self._pause_s + PROBE_S, PAUSE_MAX_S) if failed else 0
             await asyncio.sleep(self._pause_s)
 

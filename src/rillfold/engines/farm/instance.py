@@ -20,7 +20,7 @@ PROBE_S = 0.2
 RECONNECT_GAP_S = 0.01
 """The least time between attempts to connect, however many callers ask for one."""
 REVIVE_S = 0.15
-"""How long a call that lacks a quorum waits for an attempt to connect."""
+"""How long a call that lacks a quorum waits for a connection to an instance that has hung."""
 SLOW_S = 1.0
 """How long reads avoid an instance after it has kept one waiting."""
 
@@ -53,6 +53,7 @@ class Instance:
         self._hurry = asyncio.Event()
         self._attempt = asyncio.get_running_loop().create_future()
         self._attempt_began: float | None = None
+        self._has_hung = False
         self._task = asyncio.create_task(self._keep_connected())
 
     @property
@@ -79,13 +80,15 @@ class Instance:
             self.link.fail(str(error))
             raise Failure(str(error)) from None
 
-    async def revive(self, patience_s: float = REVIVE_S) -> None:
-        """If it is down, tries to connect now, unless an attempt is already hanging."""
+    async def revive(self) -> None:
+        """If it is down, tries to connect now. Waits only briefly for one that last hung."""
         if not self.up and not self._task.done():
             self._hurry.set()
             waited_s = monotonic() - self._attempt_began if self._attempt_began else 0
-            if waited_s < patience_s:
-                await asyncio.wait([self._attempt], timeout=patience_s - waited_s)
+            if not self._has_hung:
+                await asyncio.wait([self._attempt, self._task], return_when=asyncio.FIRST_COMPLETED)
+            elif waited_s < REVIVE_S:
+                await asyncio.wait([self._attempt], timeout=REVIVE_S - waited_s)
 
     async def close(self) -> None:
         """Lets what was sent arrive, unless the instance is holding it up."""
@@ -129,6 +132,7 @@ class Instance:
             self._give_up(error)
         except (OSError, UnicodeError, Failure) as error:
             self.link.failure = Failure(str(error) or "the connection was lost")
+        self._has_hung = not self.up and monotonic() - self._attempt_began > REVIVE_S
         self._attempt_began = None
         self._hurry.clear()
         self._attempt.set_result(None)
@@ -157,7 +161,10 @@ class Instance:
         try:
             if settings.credentials:
                 await link.call(command("AUTH", *settings.credentials))
-        except Refusal:  # Not quoted: a server that has no AUTH repeats the arguments.
+        except Refusal as error:
+            if str(error).startswith("ERR max number of clients"):
+                raise
+            # Not quoted: a server that has no AUTH repeats the arguments.
             raise Invalid("it refused the user name or password") from None
         try:
             if settings.database:
@@ -207,6 +214,7 @@ class Instance:
                 if silent_s > options.hedge_s:
                     self.slow_until = monotonic() + SLOW_S
                 if silent_s >= options.read_timeout_s:
+                    self._has_hung = True
                     link.fail(f"no answer within {options.read_timeout_s:g} s")
         finally:
             probing.cancel()

@@ -92,8 +92,10 @@ class Page:
             self.size = min(2 * self.size, ROUND_HITS)
 
     def forget(self, keys: set[bytes]) -> None:
-        """Drops the hits of keys that turned out to be unreadable."""
+        """Drops the hits of unreadable keys. Goes before `settle`, which counts what is left."""
         self.hits = [hit for hit in self.hits if hit[2] not in keys]
+        self._agreed = [hit for hit in self._agreed if hit[2] not in keys]
+        self._disputed = {hit for hit in self._disputed if hit[2] not in keys}
 
     def _in_order(self, hits: list[Hit]) -> list[Hit]:
         if self.distinct:

@@ -180,9 +180,10 @@ class Read:
             if self._waiting:
                 return
         self._hedge.cancel()
-        if len(votes) >= self._policy.least_votes:
+        if len(votes) >= self._policy.votes:
             self.outcome.set_result(_distinct(votes))
-        elif len(votes) + len(self._doubtful) == self._size:
+        elif len(votes) >= self._policy.least_votes or len(votes + self._doubtful) == self._size:
+            # Short of a quorum, only a replica that cannot vote may hold an acknowledged write.
             self.outcome.set_result(_distinct(votes + self._doubtful))
         else:
             self.outcome.set_result(_no_quorum(self._problems))

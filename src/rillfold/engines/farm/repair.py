@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from itertools import islice
 from typing import Any, TypeAlias
 
 from rillfold.engines.farm.budget import Budget
@@ -66,9 +65,7 @@ class Repairs:
         while self._queues:
             mend, space = turn = next(iter(self._queues))
             queue = self._queues.pop(turn)
-            items = list(islice(queue, self._step))
-            for _ in items:
-                queue.popleft()
+            items = [queue.popleft() for _ in range(min(self._step, len(queue)))]
             if queue:
                 self._queues[turn] = queue
             try:

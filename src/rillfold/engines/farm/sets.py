@@ -127,10 +127,11 @@ class FarmSets(Sets):
             disputed = page.sift(
                 list(map(_merged, answers)) for _, answers in _answered(done, lost)
             )
-            page.settle(await self._settle(space, disputed, lost) if disputed else {})
+            marks = await self._settle(space, disputed, lost) if disputed else {}
             if lost:
                 keys = [key for key in keys if key not in lost]
                 page.forget(set(lost))
+            page.settle(marks)
 
     async def _read(
         self, space: str, keys: list[bytes], page: Page, merging: bool

@@ -13,9 +13,9 @@ from time import monotonic
 from typing import Any, TypeAlias
 from urllib.parse import quote, unquote, urlsplit
 
-from rillfold.engines.contract import Entry, Sets
+from rillfold.engines.contract import Entry, Hit, Partial, Sets, Window
 from rillfold.engines.farm.layout import ROSHI_SPACE
-from rillfold.errors import Invalid, RillfoldError, Unavailable
+from rillfold.errors import Invalid, RillfoldError, TooLarge, Unavailable
 from rillfold.server.roshi import wire
 from rillfold.server.roshi.http import TEXT, Connection
 from rillfold.server.roshi.metrics import Metrics
@@ -25,6 +25,8 @@ log = logging.getLogger("rillfold.roshi")
 PROMETHEUS = b"text/plain; version=0.0.4; charset=utf-8"
 COMPLAINT_GAP_S = 1
 """The least time between two logged failures, so that an outage does not flood the log."""
+SELECT_RECORDS = 1_000_000
+"""What one select may read, counting the records that its offset skips."""
 
 Write: TypeAlias = tuple[Connection, float, list[Entry], bool]
 """(connection, when it began, entries, whether it is a delete)."""
@@ -121,7 +123,7 @@ class Service:
     async def _select(self, sets: Sets, batch: list[Read]) -> None:
         asked = monotonic()
         all_keys = [key for request in batch for key in request[2]]
-        found, missing = await sets.select(ROSHI_SPACE, all_keys, batch[0][3].window)
+        found, missing = await _select_within_limit(sets, all_keys, batch[0][3].window)
         engine_s = monotonic() - asked
         for connection, began, keys, select in batch:
             pages: dict[str, list[Any]] = {}
@@ -142,7 +144,12 @@ class Service:
     async def _merge(self, sets: Sets, batch: list[Read]) -> None:
         [(connection, began, keys, select)] = batch
         asked = monotonic()
-        hits, missing = await sets.merge(ROSHI_SPACE, keys, select.window)
+        window = select.window
+        if window.limit > SELECT_RECORDS:
+            window = window._replace(limit=SELECT_RECORDS + 1)
+        hits, missing = await sets.merge(ROSHI_SPACE, keys, window)
+        if len(hits) > SELECT_RECORDS:
+            raise _too_many_records()
         engine_s = monotonic() - asked
         page = wire.records(hits[select.offset :])
         self._answer(connection, began, engine_s, page, len(page), missing)
@@ -172,6 +179,41 @@ class Service:
         if monotonic() - self._complained_at >= COMPLAINT_GAP_S or not expected:
             self._complained_at = monotonic()
             log.warning("HTTP %d: %.500s", status, error, exc_info=None if expected else error)
+
+
+async def _select_within_limit(
+    sets: Sets, keys: list[bytes], window: Window
+) -> Partial[dict[bytes, list[Hit]]]:
+    """Clients ask for everything with a huge limit, so it is what they get that is limited.
+
+    Each round shares the room that is left among the keys that filled their share of the last.
+    """
+    if len(keys) * window.limit <= SELECT_RECORDS:
+        return await sets.select(ROSHI_SPACE, keys, window)
+    found: dict[bytes, list[Hit]] = {}
+    missing: list[bytes] = []
+    room, keys = SELECT_RECORDS, list(dict.fromkeys(keys))
+    while keys:
+        share = min(window.limit, room // len(keys) + 1)
+        pages, gaps = await sets.select(ROSHI_SPACE, keys, window._replace(limit=share))
+        if sum(map(len, pages.values())) > room:
+            raise _too_many_records()
+        missing += gaps
+        keys = []
+        for key, hits in pages.items():
+            if len(hits) == share < window.limit:
+                keys.append(key)
+            else:
+                found[key] = hits
+                room -= len(hits)
+    return Partial(found, missing)
+
+
+def _too_many_records() -> TooLarge:
+    return TooLarge(
+        f"A select may read {SELECT_RECORDS} records, counting those that its offset skips. "
+        "Ask for fewer keys, or page with a cursor."
+    )
 
 
 @lru_cache(256)

@@ -80,13 +80,9 @@ def _as_go_reads_it(batch: Any) -> Any:
     """Go takes null for nothing, field names in any case, and line breaks in base64."""
 
     def text(value: Any) -> Any:
-        return (
-            re.sub("[\r\n]", "", value)
-            if isinstance(value, str)
-            else ""
-            if value is None
-            else value
-        )
+        if isinstance(value, str):
+            return re.sub("[\r\n]", "", value)
+        return "" if value is None else value
 
     def item(value: Any) -> Any:
         if isinstance(value, dict):
