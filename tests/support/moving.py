@@ -64,6 +64,10 @@ def live_on(db, stop):
     db.feeds.remove(f"user:{second['user']}", f"play:{second['n']}")
     db.stats.count("visits", tags={"page": "home"}, time=START)
     db.stats.flush()
+    db.records.define("posts")
+    db.records.create_many("posts", [({"title": "Hello"}, f"{stop}{n}") for n in "ab"])
+    db.records.patch("posts", "0a", {f"seen at {stop}": True})
+    db.records.delete("posts", f"{stop}b")
     db.values.increment("likes", 3)
     db.values.add("genres", f"genre {stop}", "polka")
     db.values.remove("genres", f"genre {stop - 1}")
@@ -74,6 +78,7 @@ def live_on(db, stop):
 
 def answers(db):
     found = {name: db.values.get(name) for name in ("likes", "genres")}
+    found["posts"] = db.records.list("posts")
     for stream in db.streams.list():
         db.streams.wait(stream.name)
         found[stream.name] = stream.definition

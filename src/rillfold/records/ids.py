@@ -26,6 +26,9 @@ ATTEMPTS = 16
 
 
 class Ids:
+    _next_tick: int
+    _end_ms: int
+
     def __init__(
         self, engine: Engine, node: int | None = None, wall_us: Callable[[], int] = wall_us
     ) -> None:

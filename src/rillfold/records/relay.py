@@ -72,7 +72,8 @@ class Relay:
         if owner.info.get("store") != next(ours, {}).get("store"):
             return None
         ask = _Ask(os.urandom(12).hex(), cluster.address, commit)
-        self._asked[ask.id] = answer = loop.create_future()
+        answer: asyncio.Future[_Answer] = loop.create_future()
+        self._asked[ask.id] = answer
         try:
             if not self._send(owner.address, ask):
                 return None
