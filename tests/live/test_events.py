@@ -13,7 +13,8 @@ from rillfold.feeds.live import hub, mailbox
 from rillfold.feeds.live.notices import Notice
 from tests.support.cluster import members, until
 
-WAYS = ["same process", "cluster", "mailbox", "mailbox on a farm", "http"]
+WAYS = ["same process", "cluster", "mailbox", "mailbox on a farm"]
+SLOW_WAYS = ["http", "mailbox on cassandra"]
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +24,7 @@ def brisk(monkeypatch):
         monkeypatch.setattr(hub, name, 0.005)
 
 
-@pytest.fixture(params=[*WAYS, pytest.param("mailbox on cassandra", marks=pytest.mark.slow)])
+@pytest.fixture(params=[*WAYS, *(pytest.param(way, marks=pytest.mark.slow) for way in SLOW_WAYS)])
 async def pair(request, tmp_path):
     """A database to write through, and one to watch through."""
     way, location = request.param, tmp_path
@@ -96,6 +97,7 @@ async def test_a_stale_write_is_no_news_to_a_watcher_that_never_saw_the_winner(p
 
 
 @only("same process", "mailbox")
+@pytest.mark.slow
 async def test_stream_items_come_one_by_one_and_a_rebuild_as_one_reload(pair):
     db, watching = pair
     rule = {"feed": "user:{user}", "id": "{n}"}
@@ -112,6 +114,53 @@ async def test_stream_items_come_one_by_one_and_a_rebuild_as_one_reload(pair):
         await db.streams.send("posts", [{"user": "bo", "n": 3}])  # The watcher has to fold it.
         await db.feeds.add("other", "x")
         assert await told(watch, 1) + await told(other, 1) == ["add post:3", "add x"]
+
+
+@only("mailbox")
+async def test_a_folder_that_is_overtaken_in_a_rebuild_announces_none_of_it(pair, monkeypatch):
+    slow, quick = pair
+    await quick.streams.define("posts", {"feeds": [{"feed": "f", "id": "{n}"}]})
+    await quick.streams.send("posts", [{"n": 1}], wait=True)
+    await quick.streams.define("posts", {"feeds": [{"feed": "f", "id": "post:{n}"}]})
+    feeds, reached, allowed = slow.backend.store.feeds, asyncio.Event(), asyncio.Event()
+    add = feeds.add
+
+    async def held(*arguments, **options):
+        reached.set()
+        await allowed.wait()
+        await add(*arguments, **options)
+
+    monkeypatch.setattr(feeds, "add", held)
+    folding = asyncio.create_task(slow.streams.wait("posts"))
+    await reached.wait()
+    await quick.streams.wait("posts")
+    async with quick.feeds.watch("f") as watch:
+        allowed.set()
+        await folding
+        await slow.feeds.add("f", "last")
+        assert await told(watch, 1) == ["add last"]
+
+
+async def test_a_second_add_at_one_time_is_news_if_its_data_wins(adb):
+    async with adb.feeds.watch("f") as watch:
+        for data in "b", "a", "c":
+            await adb.feeds.add("f", "x", data, time=1)
+        assert [(await watch.next(30)).item.data for _ in range(2)] == ["b", "c"]
+
+
+async def test_a_reader_with_short_timeouts_still_gets_connected(adb, monkeypatch):
+    attempt = adb.backend._attempt
+
+    async def distant(*arguments):
+        await asyncio.sleep(0.02)
+        return await attempt(*arguments)
+
+    async with adb.feeds.watch("f") as watch, asyncio.timeout(30):
+        monkeypatch.setattr(adb.backend, "_attempt", distant)
+        (await watch._open()).close()
+        while not (update := await watch.next(0.001)):
+            pass
+        assert update.reason == "reconnected"
 
 
 async def test_a_burst_becomes_a_reload(adb):
@@ -194,6 +243,7 @@ async def test_with_nobody_watching_a_write_adds_one_read_now_and_then(pair, mon
 
 
 @only("cluster")
+@pytest.mark.slow
 async def test_members_need_no_mailbox_and_a_lost_one_means_a_reload(pair):
     db, watching = pair
     async with watching.feeds.watch("f") as watch:
@@ -206,6 +256,7 @@ async def test_members_need_no_mailbox_and_a_lost_one_means_a_reload(pair):
 
 @only("mailbox")
 @pytest.mark.parametrize("mishap", ["overrun", "stall", "new period"])
+@pytest.mark.slow
 async def test_the_mailbox_never_loses_a_notice_silently(pair, mishap, monkeypatch):
     db, watching = pair
     monkeypatch.setattr(mailbox, "RING", 4)

@@ -55,6 +55,7 @@ def test_the_wire_format(server):
     server.wait_until(lambda: watchers(server) == 0)
 
 
+@pytest.mark.slow
 def test_a_process_that_opens_the_folder_and_a_server_hear_each_other(server):
     feed = uuid.uuid4().hex
     with rillfold.open(server.store) as inside, rillfold.open(server.url) as remote:
@@ -70,6 +71,7 @@ def test_a_process_that_opens_the_folder_and_a_server_hear_each_other(server):
         watches[0].next()
 
 
+@pytest.mark.slow
 async def test_many_watches_leave_a_client_its_connections(server):
     feed = uuid.uuid4().hex
     async with rillfold.open_async(server.url) as db:

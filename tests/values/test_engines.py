@@ -68,6 +68,7 @@ def test_a_copy_changed_offline_merges_with_what_happened_meanwhile(clients, key
         assert values.get(key) == {"cart": {"apples": 1}, "tags": ["urgent"]}
 
 
+@pytest.mark.slow
 def test_every_type_is_stored_as_the_merge_of_its_deltas(clients, key):
     for name, kind in TYPES.items():
         copies, deltas = history(name, random := Random(name), 40 if name == "map" else 5)
@@ -76,6 +77,7 @@ def test_every_type_is_stored_as_the_merge_of_its_deltas(clients, key):
         assert clients[0].fetch(key, kind) == reduce(Replicated.merge, copies)
 
 
+@pytest.mark.slow
 def test_racing_clients_lose_no_increment(clients, key):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda n: clients[n % 2].increment(key, n), range(200)))

@@ -122,6 +122,7 @@ async def test_every_read_holds_every_acknowledged_write(seeds, monkeypatch):
 
 
 @pytest.mark.parametrize("blind_to", [cells._OPEN, cells._FLOOR], ids=["writer", "reader"])
+@pytest.mark.slow
 async def test_the_model_catches_one_that_does_not_check(blind_to, monkeypatch):
     stamps = cells.Cells._stamps
 

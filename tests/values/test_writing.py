@@ -51,6 +51,7 @@ async def test_a_hot_key_stays_small():
         assert sum(len(cell[3]) for cell in kept) < 12_000
 
 
+@pytest.mark.slow
 async def test_lost_answers_count_once(adb, monkeypatch):
     attempt, random = adb.backend._attempt, Random(0)
 
@@ -122,14 +123,21 @@ def test_a_full_value_takes_retries_and_removes_but_nothing_more(db, monkeypatch
     monkeypatch.setattr(limits, "VALUE_BYTES", 1000)
     (full := ORSet()).add("a" * 400, "b" * 400)
     db.values.merge("k", full)
+    db.values.increment("other")
     with pytest.raises(TooLarge, match="several keys"):
         db.values.add("k", "c" * 400)
+    (more := ORSet()).add("c" * 400)
+    with pytest.raises(TooLarge, match="several keys"):
+        db.values.merge("k", more)
+    db.values.increment("other")
+    assert len(db.values.fetch("other", PNCounter).document().tallies) == 1
     db.values.merge("k", full)
     db.values.remove("k", "a" * 400)
     db.values.add("k", "d" * 400)
     assert db.values.get("k") == ["b" * 400, "d" * 400]
 
 
+@pytest.mark.slow
 def test_a_backup_merges_into_a_store_that_has_the_same_key(db, tmp_path):
     with rillfold.open(":memory:") as source:
         for _ in range(2 * cells.COMPACT_CELLS + 3):

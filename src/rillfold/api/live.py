@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any, Literal, Self, cast
 
 import msgspec
@@ -25,14 +26,14 @@ class AsyncWatch:
 
     def __init__(self, backend: Backend, feed: str) -> None:
         self._backend, self._request = backend, WatchRequest(feed)
-        self._stream: EventStream | None = None
+        self._opening: asyncio.Task[EventStream] | None = None
+        """A task of its own, so that a reader's short timeouts do not keep it from finishing."""
         self._events: deque[Event] = deque()
         self._closed = False
-        self._loop: asyncio.AbstractEventLoop | None = None
 
     def __del__(self) -> None:
-        if self._stream and self._loop and not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._stream.close)
+        if self._opening and not (loop := self._opening.get_loop()).is_closed():
+            loop.call_soon_threadsafe(_abandon, self._opening)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
@@ -54,31 +55,44 @@ class AsyncWatch:
 
     async def next(self, timeout_s: float | None = None) -> Update | None:
         """The next update. None if there is none in that time, or if the watch is closed."""
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 while not self._events and (stream := await self._open()):
-                    self._events += await stream.receive()
-                    if not self._events:
-                        self._stream = None
+                    events = await stream.receive()
+                    self._events += events
+                    if not events:
+                        stream.close()
+                        self._opening = None
                         await asyncio.sleep(RECONNECT_PAUSE_S)
-        except TimeoutError:
-            return None
-        return _update(self._events.popleft()) if self._events else None
+        return _update(self._events.popleft()) if self._events and not self._closed else None
 
     async def close(self) -> None:
         self._closed = True
-        self._events.clear()
-        if self._stream:
-            self._stream.close()
+        if self._opening:
+            _abandon(self._opening)
 
     async def _open(self) -> EventStream | None:
-        if self._stream is None and not self._closed and not self._backend.closed:
-            self._loop = asyncio.get_running_loop()
-            self._stream = await self._backend.call(watch_feed, self._request)
-            self._request = WatchRequest(self._request.feed, last_event_id="0")
-            if self._closed:
-                self._stream.close()
-        return None if self._closed else self._stream
+        if self._closed or self._backend.closed:
+            return None
+        opening = self._opening = self._opening or asyncio.create_task(
+            self._backend.call(watch_feed, self._request)
+        )
+        if not opening.done():
+            await asyncio.wait([opening])
+        if opening.cancelled() or opening.exception():
+            self._opening = None
+        if self._closed:
+            return None
+        stream = opening.result()
+        self._request.last_event_id = "0"
+        return stream
+
+
+def _abandon(opening: asyncio.Task[EventStream]) -> None:
+    if not opening.done():
+        opening.cancel()
+    elif not opening.cancelled() and not opening.exception():
+        opening.result().close()
 
 
 def _update(event: Event) -> Update:

@@ -29,11 +29,13 @@ class Feeds:
         self.hub = Hub(engine, cluster, mailbox, catch_up)
         self.graph = Graph(engine, self._announcer)
 
-    async def add(self, additions: Sequence[Addition], layer_id: bytes | None = None) -> None:
+    async def add(
+        self, additions: Sequence[Addition], layer_id: bytes | None = None, *, announce: bool = True
+    ) -> None:
         prefix = DIRECT if layer_id is None else layer_prefix(layer_id)
         for start in range(0, len(additions), WRITE_ITEMS):
             part = additions[start : start + WRITE_ITEMS]
-            async with self._announcer.around("add", part, layer_id):
+            async with self._announcer.around("add", part if announce else (), layer_id):
                 await items.add(self._engine, prefix, part)
 
     async def remove(self, removals: Sequence[tuple[bytes, bytes, int | None]]) -> None:

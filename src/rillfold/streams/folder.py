@@ -129,8 +129,9 @@ class Folder:
         skipped = dict.fromkeys(views, 0)
         if run.batches:
             firsts = await self._firsts(stream, partition, source, run, views[0].reading)
-            destination = Destination(self._engine, self._feeds, source, run.end)
             for view in views:
+                rebuilt = 0 if view.id in stream.serving.ids() else stream.targets.get(source, 0)
+                destination = Destination(self._engine, self._feeds, source, run.end, rebuilt)
                 content, offsets = await compute(len(firsts), partial(_gather, view, run, firsts))
                 await view.fold(destination, content, offsets)
                 skipped[view] = _count_skipped(view, run, firsts)

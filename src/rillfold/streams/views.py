@@ -29,6 +29,7 @@ Content = TypeVar("Content")
 
 OBJECT_BYTES = 100
 """Roughly what a Python object costs, for bounding memory."""
+_TOO_DEEP = b"[" * (limits.NESTING + 1)
 
 
 class Extract(NamedTuple, Generic[Content]):
@@ -48,6 +49,8 @@ class Destination(NamedTuple):
     source: bytes
     end: int
     """The offset after the records being folded."""
+    rebuilt: int = 0
+    """The offset that the view must reach before it serves, or 0 if it does."""
 
 
 class View(ABC, Generic[Content]):
@@ -168,7 +171,10 @@ class FeedView(View[list[Addition]]):
     async def fold(
         self, to: Destination, content: list[Addition], offsets: NDArray[np.int64]
     ) -> None:
-        await to.feeds.add(content, self.id)
+        # Another folder may finish the rebuild first, and what it covered must not pass for news.
+        old = int(np.searchsorted(offsets, to.rebuilt))
+        await to.feeds.add(content[:old], self.id, announce=False)
+        await to.feeds.add(content[old:], self.id)
 
 
 def documents(events: Events, fields: Sequence[Field] | None, what: str) -> Column:
@@ -177,7 +183,7 @@ def documents(events: Events, fields: Sequence[Field] | None, what: str) -> Colu
     if fields is not None:
         names = [field.name for field in fields]
         rows = zip(*map(events.column, names), strict=True) if names else [()] * events.count
-        found = [msgspec.json.encode(dict(zip(names, row, strict=True))) for row in rows]
+        found = [_document(dict(zip(names, row, strict=True))) for row in rows]
     faults = enumerate(map(_fault, found))
     return Column(found, {i: f", as {what}, {why}" for i, why in faults if why})
 
@@ -231,6 +237,13 @@ def _not_negative(field: Field, events: Events) -> Column:
     negative = [index for index, weight in enumerate(weights) if weight and weight < 0]
     why = f", field {field.name!r}: a weight cannot be negative"
     return Column(weights, problems | dict.fromkeys(negative, why))
+
+
+def _document(fields: dict[str, Any]) -> bytes:
+    try:
+        return msgspec.json.encode(fields)
+    except RecursionError:  # It was parsed with a little more of the stack to spare.
+        return _TOO_DEEP
 
 
 def _fault(document: bytes) -> str | None:

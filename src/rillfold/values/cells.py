@@ -81,14 +81,18 @@ class Cells:
         [columns] = await self._rows.read(HEADS, [prefixed(name, _OPEN)])
         return sorted({column[1:].partition(b"\xff")[0].decode() for column, _, _ in columns})
 
-    async def read(self, key: Key, actor: str | None = None) -> Replicated[Any]:
-        return await self._join(key, (await self._find(key)).cells, actor)
+    async def read(self, key: Key) -> Replicated[Any]:
+        return await self.join(key, await self.stored(key))
+
+    async def stored(self, key: Key) -> list[bytes]:
+        """The states whose merge is the value."""
+        return (await self._find(key)).cells
 
     async def merge(self, key: Key, delta: bytes) -> None:
         """Stores a valid state. It is safe to repeat."""
         origin = self._origin = self._origin or (await self._identify()).encode()
         found = await self._find(key)
-        await self._check_room(key, found.cells, delta)
+        await self.check_room(key, found.cells, delta)
         generation = found.opened.get(origin, 0)
         deltas = found.deltas.get((origin, generation), [])
         # Before the write, so that a call that fails here has changed nothing.
@@ -148,7 +152,7 @@ class Cells:
                 return _Found(cells, opened, floors, dict(zip(places, deltas, strict=True)))
         raise _too_busy(key)
 
-    async def _check_room(self, key: Key, cells: list[bytes], delta: bytes) -> None:
+    async def check_room(self, key: Key, cells: list[bytes], delta: bytes) -> None:
         """A value that is full still takes what does not enlarge it, such as a retry."""
         if sum(map(len, cells)) + len(delta) > limits.VALUE_BYTES:
             size = len(await self._encode(key, [*cells, delta]))
@@ -159,11 +163,9 @@ class Cells:
                 )
 
     async def _encode(self, key: Key, cells: list[bytes]) -> bytes:
-        return await compute(_items(cells), (await self._join(key, cells)).encode)
+        return await compute(_items(cells), (await self.join(key, cells)).encode)
 
-    async def _join(
-        self, key: Key, cells: list[bytes], actor: str | None = None
-    ) -> Replicated[Any]:
+    async def join(self, key: Key, cells: list[bytes], actor: str | None = None) -> Replicated[Any]:
         def join() -> Replicated[Any]:
             largest, *others = map(self._decode, sorted(cells, key=len, reverse=True))
             value = largest.copy(actor)

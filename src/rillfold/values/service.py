@@ -21,8 +21,12 @@ class Values:
 
     async def prepare(self, key: Key, actor: str, wanted: Sequence[Change]) -> Prepared:
         """The delta that these changes make. Nothing is written."""
-        value = await self.cells.read(key, actor)
-        return await compute(len(wanted), partial(changes.prepare, value, actor, wanted))
+        stored = await self.cells.stored(key)
+        value = await self.cells.join(key, stored, actor)
+        prepared = await compute(len(wanted), partial(changes.prepare, value, actor, wanted))
+        # Merging checks this too, but a delta that is refused there costs its writer an actor.
+        await self.cells.check_room(key, stored, prepared.delta)
+        return prepared
 
     async def change(self, key: Key, change: Change, idempotency_key: bytes | None = None) -> None:
         """Of the changes to a value with one idempotency key, only one takes effect."""

@@ -16,7 +16,7 @@ from rillfold.feeds.graph import sources_of
 from rillfold.feeds.layers import SPACE, CatchUp, Layer, read_layers
 from rillfold.feeds.live.events import Event
 from rillfold.feeds.live.mailbox import Mailbox
-from rillfold.feeds.live.notices import Notice, topic, unpack
+from rillfold.feeds.live.notices import Notice, Rank, topic, unpack
 from rillfold.feeds.live.watchers import Watcher, reload_event
 from rillfold.feeds.types import Reason
 
@@ -50,7 +50,7 @@ class Hub:
         self.watching = 0
         self._audiences: dict[bytes, _Audience] = {}
         self._by_source: dict[bytes, set[_Audience]] = {}
-        self._ranks: OrderedDict[tuple[bytes, bytes], tuple[int, bool, int]] = OrderedDict()
+        self._ranks: OrderedDict[tuple[bytes, bytes], tuple[Rank, int]] = OrderedDict()
         self._tune = Batcher(self._tune_all)
         self._stale: dict[_Audience, Reason] = {}
         self._has_stale = asyncio.Event()
@@ -203,10 +203,12 @@ class Hub:
                 self._send(audiences, Event(notice.kind, notice.item))
 
     def _is_news(self, notice: Notice) -> bool:
+        """A second add at one time can change the data, so a tie goes by whether that differs."""
         item, ranks = (notice.feed, notice.id), self._ranks
-        if item in ranks and notice.rank <= ranks[item]:
+        version = notice.rank, hash(notice.item)
+        if item in ranks and (notice.rank < ranks[item][0] or version == ranks[item]):
             return False
-        ranks[item] = notice.rank
+        ranks[item] = version
         ranks.move_to_end(item)
         if len(ranks) > RANKS:
             ranks.popitem(last=False)

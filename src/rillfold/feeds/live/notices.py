@@ -10,6 +10,9 @@ from rillfold import limits
 Kind: TypeAlias = Literal["add", "remove", "edit", "follows", "burst", "failure"]
 """The first three carry an item. The others make watchers reload, and give the reason."""
 
+Rank: TypeAlias = tuple[int, bool, int]
+"""(an item's time, removed, when its edit was seen): the later of two notices is greater."""
+
 PACK_BYTES = 256 * limits.KIB
 """A message takes no further notice once it is this large."""
 
@@ -18,8 +21,7 @@ class Notice(msgspec.Struct, frozen=True, array_like=True, gc=False):
     kind: Kind
     feed: bytes
     id: bytes = b""
-    rank: tuple[int, bool, int] = (0, False, 0)
-    """(the item's time, removed, when its edit was seen): the later of two notices is greater."""
+    rank: Rank = (0, False, 0)
     item: bytes = b""
     """As JSON."""
 
