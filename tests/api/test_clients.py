@@ -2,11 +2,15 @@
 
 import inspect
 import os
+import sqlite3
 import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import make_dataclass
 
+import numpy as np
 import pytest
 
 import rillfold
@@ -148,3 +152,50 @@ def test_a_bad_location_is_refused(store):
     with pytest.raises(Invalid) as refusal:
         rillfold.open(store)
     assert "secret" not in str(refusal.value)
+
+
+def test_a_generator_runs_in_its_callers_thread_and_may_use_the_database(db):
+    with closing(sqlite3.connect(":memory:")) as own:
+        db.feeds.add_many(own.execute("VALUES ('f', 'a'), ('f', 'b')"))
+    db.streams.define("s", COUNT)
+    db.streams.send("s", events=({"tag": len(db.streams.list())} for _ in range(2)))
+    assert (all_ids(db.feeds, "f"), db.stats.query("s").rows[0].value) == (["b", "a"], 2)
+
+
+def test_a_callback_that_calls_the_database_fails_rather_than_hangs(db, tmp_path):
+    db.streams.define("s", COUNT)
+    (path := tmp_path / "a.jsonl").write_text("{}")
+    with pytest.raises(Invalid, match="callback"):
+        db.streams.load("s", path, progress=lambda _: db.streams.list())
+
+
+def test_edits_may_be_tuples_and_times_may_be_numpys(db):
+    db.feeds.add("f", "a", time=np.int64(5))
+    db.feeds.edit_many([("f", "a", None, "new")])
+    assert [(i.time.timestamp(), i.data) for i in db.feeds.read("f").items] == [(5, "new")]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda db: db.feeds.add_many(None),
+        lambda db: db.feeds.add_many({"feed": "f", "id": "a"}),
+        lambda db: db.feeds.follow_many([("a", "b", None, "more")]),
+        lambda db: db.feeds.add("f", "a", {"set": {float("nan")}}),
+        lambda db: db.streams.send("s", None),
+        lambda db: db.streams.send("s", [make_dataclass("Event", ["n"])(float("nan"))]),
+        lambda db: db.stats.count(["s"]),
+        lambda db: db.stats.count("t", tags=["a"]),
+        lambda db: db.stats.query("s", 5),
+        lambda db: db.stats.query("s", by=5),
+        lambda db: db.stats.query("s", by=[5]),
+        lambda db: db.stats.query("s", where="tag=a"),
+        lambda db: db.stats.query("s", where={"tag": "\udce9"}),
+        lambda db: db.stats.query("s", order=1),
+        lambda db: db.stats.query("s", fill="no"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_invalid(db, call):
+    db.streams.define("s", COUNT)
+    with pytest.raises(Invalid):
+        call(db)

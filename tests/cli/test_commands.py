@@ -118,3 +118,7 @@ def test_the_demo_is_live_and_what_it_suggests_works(tmp_path):
         for line in suggestions:
             assert len(cli(f"{line} --store {url}").stdout.splitlines()) > 1
         assert demo.stop() == 0
+
+
+def test_drop_takes_json_too(loaded):
+    assert json.loads(cli("drop shop --yes --json").stdout) == {}

@@ -11,6 +11,8 @@ import rillfold
 from rillfold import limits
 from rillfold.drill.processes import listening
 from rillfold.operations import all_operations
+from rillfold.operations.streams import send_events
+from rillfold.operations.wire import wire
 from tests.support.server import Server, run
 
 SUM = {"metrics": {"m": {"aggregate": "sum", "field": "n", "by": ["tag"]}}}
@@ -213,3 +215,11 @@ def test_shutdown_finishes_the_requests_in_progress(tmp_path, workers):
         assert stopping.result() == 0
     with rillfold.open(server.store) as db:
         assert db.stats.query("s", "m").rows[0].value == 5
+
+
+def test_keys_with_escapes_that_are_not_utf8_are_told_apart():
+    def key(spelt):
+        headers = {b"idempotency-key": spelt}
+        return wire(send_events).decode({"stream": "s"}, b"", headers, b"").idempotency_key
+
+    assert key(b"batch%e8") != key(b"batch%e9")

@@ -1,3 +1,4 @@
+import asyncio
 import random
 import re
 import statistics
@@ -177,3 +178,16 @@ def test_a_bad_query_says_why(db, arguments, error, message):
     define(db)
     with pytest.raises(error, match=message):
         db.stats.query(**{"stream": "s", "metric": "m", **arguments})
+
+
+async def test_a_long_query_lets_other_work_in(adb, monkeypatch):
+    metric = {"aggregate": "count", "by": ["a"]}
+    await adb.streams.define("s", {"time": "t", "metrics": {"m": metric}})
+    await adb.streams.send("s", [{"t": START + 3600 * n} for n in range(200)], wait=True)
+    monkeypatch.setattr("rillfold.sqlite.INLINE_READ_S", 3600)
+    asking, turns = asyncio.create_task(adb.stats.query("s", every="hour", by=["a"])), 0
+    while not asking.done():
+        await asyncio.sleep(0)
+        turns += 1
+    assert len(asking.result().rows) == 200
+    assert turns > 10

@@ -203,3 +203,17 @@ def test_a_process_folds_in_the_background(tmp_path):
         while db.streams.get("s").rebuilding:
             assert time.monotonic() < deadline
             time.sleep(0.02)
+
+
+def test_spelling_out_the_default_time_zone_rebuilds_nothing(db):
+    db.streams.define("s", {"metrics": {"m": SUM}})
+    db.streams.send("s", [{"n": 1}])
+    assert not db.streams.define("s", {"timezone": "UTC", "metrics": {"m": SUM}}).rebuilding
+
+
+def test_a_series_that_ends_before_what_is_kept_is_refused_not_zero(db):
+    db.streams.define("s", {"time": "t", "metrics": {"m": SUM}, "retention": {"hour": "2d"}})
+    then = int(time.time() - 5 * DAY) // DAY * DAY
+    db.streams.send("s", [{"t": then, "n": 1}])
+    with pytest.raises(Invalid, match="has expired"):
+        db.stats.query("s", "m", every="hour", stop=then + 3600, fill=True)

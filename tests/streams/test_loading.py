@@ -1,5 +1,6 @@
 import gzip
 import json
+import sys
 
 import pytest
 
@@ -143,3 +144,42 @@ def test_a_file_larger_than_a_run_is_folded_as_it_goes(db, tmp_path, monkeypatch
     db.streams.load("s", write(tmp_path / "a.csv", 200), progress=steps.append)
     assert total(db) == sum(range(201))
     assert steps == sorted(steps) and steps[-1] == 1
+
+
+def test_a_file_whose_rows_were_all_skipped_loads_once_the_definition_is_mended(db, tmp_path):
+    db.streams.define("s", {**DEFINITION, "time": "t"})
+    (path := tmp_path / "a.jsonl").write_text('{"t": "1/2/2010", "n": 5}\n' * 9)
+    assert db.streams.load("s", path, skip_bad=True).skipped == 9
+    db.streams.define("s", {**DEFINITION, "time": "t", "time_format": "%d/%m/%Y"})
+    assert (db.streams.load("s", path).accepted, total(db)) == (9, 45)
+
+
+def test_skipped_rows_that_can_now_be_read_do_not_pass_for_loaded(db, tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"n": "x"}\n{"n": 1}\n' * 5)
+    for _ in range(2):
+        assert db.streams.load("s", path, skip_bad=True).skipped == 5
+    db.streams.define("s", {"metrics": {"m": {"aggregate": "count"}}})
+    for count in (6, 7):
+        path.write_text(path.read_text() + "{}\n")
+        with pytest.raises(Conflict, match="skipped 5 of its rows"):
+            db.streams.load("s", path)
+        assert (db.streams.load("s", path, skip_bad=True).skipped, total(db)) == (5, count)
+
+
+def test_a_stream_defined_anew_during_a_load_does_not_record_it(db, tmp_path, monkeypatch):
+    real, path = Streams.append, write(tmp_path / "a.csv", 3)
+
+    async def append(self, stream, parcels):
+        await self.drop("s")
+        await self.define("s", stream.definition)
+        return await real(self, stream, parcels)
+
+    with monkeypatch.context() as patch, pytest.raises(Conflict, match="Load it again"):
+        patch.setattr(Streams, "append", append)
+        db.streams.load("s", path)
+    assert (db.streams.load("s", path).accepted, total(db)) == (3, 6)
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no such names")
+def test_a_files_name_need_not_be_utf8(db, tmp_path):
+    assert db.streams.load("s", write(tmp_path / "caf\udce9.csv", 3)).path.endswith(r"caf\xe9.csv")

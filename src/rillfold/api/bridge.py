@@ -3,10 +3,10 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from functools import wraps
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, get_origin
 
 import uvloop
 
@@ -49,6 +49,9 @@ class Bridge:
         return not self._closed and self._process == os.getpid() and database is self._database
 
     def run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        if threading.current_thread() is self._thread:
+            coroutine.close()  # It could start only once this call had returned.
+            raise Invalid("A callback that the database is running cannot call the database.")
         done = threading.Lock()
         done.acquire()
         tasks: list[asyncio.Task[Result]] = []
@@ -115,9 +118,19 @@ def blocking(
     method: Callable[Concatenate[Part, Arguments], Coroutine[Any, Any, Result]],
 ) -> Callable[Concatenate[Blocking[Part], Arguments], Result]:
     """An async method as a blocking one, with the same signature and documentation."""
+    parameters = method.__code__.co_varnames[1:]
+    lazy = {name for name, kind in method.__annotations__.items() if get_origin(kind) is Iterable}
+
+    def drawn(name: str, value: Any) -> Any:
+        """A generator or a cursor is the caller's code, which belongs in the caller's thread."""
+        pending = name in lazy and isinstance(value, Iterable) and not isinstance(value, Collection)
+        return list(value) if pending else value
 
     @wraps(method)
-    def call(self: Blocking[Part], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def call(self: Blocking[Part], /, *args: Any, **kwargs: Any) -> Result:
+        if lazy:
+            args = (*map(drawn, parameters, args), *args[len(parameters) :])
+            kwargs = {name: drawn(name, value) for name, value in kwargs.items()}
         return self._bridge.run(method(self._target(), *args, **kwargs))
 
     return call

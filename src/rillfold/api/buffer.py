@@ -45,7 +45,7 @@ class Buffer:
         with self._lock:
             if self._closed:
                 raise Invalid("This database is closed.")
-            names = self._tag_names.get(stream)
+            names = self._tag_names.get(stream) if isinstance(stream, str) else None
             if names is None or not names.issuperset(sample.tags):
                 names = {*(names or ()), *sample.tags}
                 if len(names) > limits.BY_FIELDS:

@@ -34,7 +34,7 @@ async def load_file(
     allow_missing: bool,
     again: bool,
 ) -> Loaded:
-    from rillfold.streams.loading import Survey
+    from rillfold.streams.loading import Survey, spell_path
 
     stream = await _stream(backend, name)
     with Survey(stream, path, skip_bad=skip_bad) as survey:
@@ -49,7 +49,7 @@ async def load_file(
             )
         )
         accepted = 0
-        if load.rows > survey.repeated:
+        if load.rows > max(survey.repeated, survey.skipped):
             await backend.call(ops.note_load, ops.NoteLoad(name, load))
             chunks = survey.chunks(load)
             while some := await in_thread(partial(_take, chunks)):
@@ -58,7 +58,9 @@ async def load_file(
             await backend.call(ops.note_load, ops.NoteLoad(name, replace(load, done=True)))
     await backend.call(ops.wait_for_views, ops.Named(name))
     progress(1.0)
-    return Loaded(str(path), load.rows, accepted, survey.repeated, survey.skipped, survey.problems)
+    return Loaded(
+        spell_path(path), load.rows, accepted, survey.repeated, survey.skipped, survey.problems
+    )
 
 
 async def _stream(backend: Backend, name: str) -> "Stream":

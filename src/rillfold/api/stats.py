@@ -1,12 +1,12 @@
 """`db.stats`."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, get_args
 
 import msgspec
 
 from rillfold import checks
-from rillfold.api.arguments import stamp, wire_time
+from rillfold.api.arguments import names, stamp, wire_time
 from rillfold.api.backend import Backend
 from rillfold.api.buffer import Buffer
 from rillfold.errors import Invalid
@@ -48,9 +48,12 @@ class AsyncStats:
         tags. `where` keeps one tag of a field, or any of several. `fill` adds empty buckets.
         `order="-value", limit=10` ranks the rows. `metric` may be left out if there is only one.
         """
+        if every not in (None, *get_args(Grain)):
+            raise Invalid(f"`every` is one of {', '.join(get_args(Grain))}, not {every!r:.60}.")
         await self._buffer.flush()
+        conditions = _items(where, "where")
         try:
-            tags = {field: _texts(wanted) for field, wanted in (where or {}).items()}
+            tags = {field: _texts(wanted) for field, wanted in conditions}
         except ValueError as error:
             raise Invalid(f"In `where`, {error}.") from None
         request = Ask(
@@ -60,13 +63,17 @@ class AsyncStats:
             stop=None if stop is None else str(wire_time(stop)),
             last=last,
             every=every,
-            by=[by] if isinstance(by, str) else list(by),
+            by=names(() if by is None else by),
             where=tags,
             fill=fill,
             order=order,
             limit=limit,
             sketches=sketches,
         )
+        try:  # A folder refuses the arguments that a server would.
+            request = msgspec.json.decode(checks.encode(request, "The query"), type=Ask)
+        except msgspec.ValidationError as error:
+            raise Invalid(f"The query is not valid: {str(error).replace('`$.', '`')}.") from None
         return await self._backend.call(query_metric, request)
 
     async def count(
@@ -96,7 +103,7 @@ class AsyncStats:
     async def _record(self, name: str, tags: Tags | None, time: Time | None, **fields: Any) -> None:
         await self._buffer.make_room()
         fields = {field: _plain(value) for field, value in fields.items()}
-        plain_tags = {field: _plain(tag) for field, tag in tags.items()} if tags else {}
+        plain_tags = {field: _plain(tag) for field, tag in _items(tags, "tags")}
         self._buffer.add(name, Sample(tags=plain_tags, time=stamp(time), **fields))
 
     async def _only_metric(self, stream: str) -> str:
@@ -104,6 +111,12 @@ class AsyncStats:
         if len(metrics) != 1:
             raise Invalid(f"Name a metric of {stream!r}: {', '.join(metrics) or 'it has none'}.")
         return next(iter(metrics))
+
+
+def _items(given: Mapping[str, Any] | None, what: str) -> Iterable[tuple[str, Any]]:
+    if given is not None and not isinstance(given, Mapping):
+        raise Invalid(f"`{what}` is a dict of fields and their tags, not {given!r:.60}.")
+    return given.items() if given else ()
 
 
 def _texts(wanted: Any) -> list[str]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rillfold import checks
+from rillfold.api.arguments import listed
 from rillfold.api.backend import Backend
 from rillfold.api.loading import Progress, load_file
 from rillfold.concurrency import compute
-from rillfold.errors import Invalid
 from rillfold.operations import streams as ops
 from rillfold.streams.definition import Definition
 from rillfold.streams.types import DeadLetters, Loaded, StreamInfo
@@ -44,9 +44,7 @@ class AsyncStreams:
         Of the calls with one `idempotency_key`, only the first counts. Retries within this call
         need none. With `wait`, it returns once the views show the events.
         """
-        if isinstance(events, Mapping | str | bytes):
-            raise Invalid("`events` is a list of dicts, even for one event.")
-        batch = list(events)
+        batch = listed(events, "dicts")
         body = await compute(len(batch), partial(checks.as_json_lines, batch))
         key = os.urandom(16).hex() if idempotency_key is None else idempotency_key
         request = ops.Send(stream, body, ops.JSON_LINES, key, wait)

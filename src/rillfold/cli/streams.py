@@ -118,11 +118,15 @@ def dead_letters(
 @click.argument("stream")
 @click.confirmation_option(prompt="Its events, stats and feed items will be gone. Drop it?")
 @store_options
-def drop(stream: str, **given: Any) -> None:
+@json_option
+def drop(stream: str, as_json: bool, **given: Any) -> None:
     """Drop STREAM, with its log, its stats and the feed items that it made."""
     with connect(**given) as db:
         db.streams.drop(stream)
-    click.echo(f"Dropped {stream}.")
+    if as_json:
+        print_json({})
+    else:
+        click.echo(f"Dropped {stream}.")
 
 
 def _report(loaded: Loaded, as_json: bool) -> None:

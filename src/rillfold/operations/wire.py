@@ -83,7 +83,7 @@ class Wire(Generic[Request]):
         fields: dict[str, Any] = {**self._read_query(query), **path} if query else {**path}
         for parameter in self._headers:
             if value := headers.get(parameter.name.lower().encode()):
-                fields[parameter.attribute] = unquote(value.decode("latin-1"), errors="replace")
+                fields[parameter.attribute] = _unquote_header(value)
         try:
             checked = msgspec.convert(fields, self._parameters_type, strict=False)
         except msgspec.ValidationError as error:
@@ -145,6 +145,11 @@ _HEADER_SAFE = "!\"#$&'()*+,/:;<=>?@[\\]^`{|}"
 @cache
 def wire(operation: Operation[Request, Any]) -> Wire[Request]:
     return Wire(operation)
+
+
+def _unquote_header(value: bytes) -> str:
+    """Escapes that are not UTF-8 stay apart, or two idempotency keys would pass for one."""
+    return unquote(value.decode("latin-1"), errors="backslashreplace")
 
 
 def _same_default(field: msgspec.structs.FieldInfo) -> Any:

@@ -1,5 +1,6 @@
 """Answering a query by merging cells."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -8,7 +9,7 @@ from math import prod
 from typing import Any, TypeAlias
 
 from rillfold import limits
-from rillfold.concurrency import compute
+from rillfold.concurrency import compute, in_thread
 from rillfold.engines.contract import Column, Engine, Slice, prefixed
 from rillfold.errors import Invalid, TooLarge, suggestion
 from rillfold.logs.contract import SOURCE_BYTES
@@ -54,8 +55,12 @@ async def answer(
     while some := list(islice(reads, READ_SLICES)):
         found = await engine.rows.read(SPACE, [part for _, part in some])
         await compute(sum(map(len, found)), partial(totals.add, [b for b, _ in some], found))
+        if len(some) == READ_SLICES:
+            await asyncio.sleep(0)  # Quick reads never leave the loop, however many there are.
     if query.fill:
-        totals.fill(_every_bucket(stat, plan, query.every, totals), bool(query.by))
+        await in_thread(
+            lambda: totals.fill(_every_bucket(stat, plan, query.every, totals), bool(query.by))
+        )
 
     def rows() -> list[Row]:
         return order(totals.rows(query.by, sketches))[: query.limit]
@@ -184,16 +189,21 @@ async def _buckets(
     if plan.spans is None:
         return [(None, 0, None)]
     calendar = stat.calendar
-    buckets: list[tuple[Grain | None, int, int | None]] = []
-    for span in plan.spans:
-        for start in await layout.buckets_in(engine, stat, span):
-            if every and calendar.after(span.grain, start) > calendar.after(every, start):
-                raise Invalid(
-                    f"The stored {span.grain} at {spell(start)} lies in two {every}s."
-                    f" Add {every!r} to `every` in the metric's definition."
-                )
-            buckets.append((span.grain, start, calendar.floor(every, start) if every else None))
-    return buckets
+    stored = [
+        (span.grain, start)
+        for span in plan.spans
+        for start in await layout.buckets_in(engine, stat, span)
+    ]
+
+    def placed(grain: Grain, start: int) -> tuple[Grain | None, int, int | None]:
+        if every and calendar.after(grain, start) > calendar.after(every, start):
+            raise Invalid(
+                f"The stored {grain} at {spell(start)} lies in two {every}s."
+                f" Add {every!r} to `every` in the metric's definition."
+            )
+        return grain, start, calendar.floor(every, start) if every else None
+
+    return await compute(len(stored), lambda: [placed(*bucket) for bucket in stored])
 
 
 def _every_bucket(

@@ -47,7 +47,9 @@ def plan(stat: Stat, query: Query, floors: Mapping[Grain, int], now_us: int) -> 
 
     expired_before = None
     if start is None and query.every is not None and all(grain in floors for grain in grains):
-        start = expired_before = calendar.ceil(query.every, min(floors[grain] for grain in grains))
+        kept_from = calendar.ceil(query.every, min(floors[grain] for grain in grains))
+        if stop is None or stop > kept_from:
+            start = expired_before = kept_from
     spans = calendar.cover(grains, floors, start, stop)
     if spans is None:
         raise _refusal(stat, grains, floors, start, stop)
@@ -56,8 +58,6 @@ def plan(stat: Stat, query: Query, floors: Mapping[Grain, int], now_us: int) -> 
 
 def _usable(stat: Stat, every: Grain | None, near_us: Sequence[int]) -> Sequence[Grain]:
     """The stored grains that add up to `every`, around these times."""
-    if every is not None and every not in GRAINS:
-        raise Invalid(f"`every` is one of {', '.join(GRAINS)}, not {every!r:.60}.")
     grains = [grain for grain in stat.grains if grain in _PARTS[every]]
     edges = (stat.calendar.floor, stat.calendar.after)
     if every and any(edge(every, t) % HOUR for t in near_us for edge in edges):

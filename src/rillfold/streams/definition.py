@@ -81,6 +81,9 @@ class Reading(_Strict, frozen=True):
     """An existing topic of JSON events to read, in place of events that are sent."""
 
 
+_USUAL = Reading()
+
+
 class Definition(Reading, frozen=True):
     """What a stream's events feed."""
 
@@ -91,7 +94,9 @@ class Definition(Reading, frozen=True):
 
     @property
     def reading(self) -> Reading:
-        return Reading(*[getattr(self, name) for name in Reading.__struct_fields__])
+        """A default that is spelt out is left out, so that it does not make for other views."""
+        given = {name: getattr(self, name) for name in Reading.__struct_fields__}
+        return Reading(**{name: v for name, v in given.items() if v != getattr(_USUAL, name)})
 
 
 def parse_definition(source: Any) -> Definition:

@@ -78,7 +78,7 @@ class Survey:
         allow_missing: bool,
     ) -> Load:
         """Checks every row. `earlier` are the loads with the same head."""
-        place = str(self._path.resolve())
+        place = spell_path(self._path.resolve())
         last = max((e for e in earlier if e.path == place), key=lambda e: e.time, default=None)
         salt = last.salt if last else ""
         if again and not (last and salt and not last.done):
@@ -88,10 +88,12 @@ class Survey:
             cutter = _Cutter([load for load in earlier if load.salt == salt], salt)
             packer = self._resources.enter_context(ThreadPoolExecutor(1))
             packing: deque[Future[Chunk]] = deque()
+            bad_up_to = {0: 0}
             for whole in chain([self._first], intake.batches(self._reader)):
                 for rows in cutter.cut(whole):
                     if checked := self._check(rows):
                         packing.append(packer.submit(self._pack, checked, cutter.hash, cutter.rows))
+                    bad_up_to[cutter.rows] = self.skipped
                     while len(packing) > PACKING_AHEAD:
                         self._put_aside(packing.popleft().result())
                 report(*self._reader.progress())
@@ -109,8 +111,11 @@ class Survey:
                 " so those that remain would count twice. Load the new rows from a file of their"
                 " own, or pass --again (again=True) to count every row anew."
             )
-        self.repeated = max((load.rows for load in cutter.matched if load.done), default=0)
-        return Load(cutter.hash, self._head, place, cutter.rows, from_us(now_us()), salt)
+        if finished := [load for load in cutter.matched if load.done]:
+            self.repeated = finished[-1].rows
+            self._leave_out(finished[-1].skipped - bad_up_to[self.repeated])
+        time = from_us(now_us())
+        return Load(cutter.hash, self._head, place, cutter.rows, time, salt, skipped=self.skipped)
 
     def chunks(self, load: Load) -> Iterator[Chunk]:
         """Those that no finished load has sent."""
@@ -122,6 +127,16 @@ class Survey:
                 for _, batch, _ in chunk.parcels:
                     batch.load = load.id
                 yield chunk
+
+    def _leave_out(self, count: int) -> None:
+        """Rows that are sound only by a later definition lie in chunks that have had their turn."""
+        if count > 0 and not self._skip_bad:
+            raise Conflict(
+                f"An earlier load of {self._path} skipped {count:,} of its rows, which can now be"
+                " read but cannot be told from those that were counted. Load them from a file of"
+                " their own, or pass --skip-bad (skip_bad=True) to go on without them."
+            )
+        self.skipped += max(count, 0)
 
     def _check(self, rows: Rows) -> Checked | None:
         digester = self._stream.digester
@@ -149,6 +164,11 @@ class Survey:
 
     def _put_aside(self, chunk: Chunk) -> None:
         pickle.dump(chunk, self._spool, pickle.HIGHEST_PROTOCOL)
+
+
+def spell_path(path: Path) -> str:
+    """A file's name need not be UTF-8, but JSON must."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 class _Cutter:

@@ -161,7 +161,13 @@ class Streams:
     async def note_load(self, stream: Stream, load: Load) -> None:
         stream.check_writable()
         column = checks.name(load.head + load.id, "A load's id")
-        cell = (stream.id + b"loads", column, int(load.done), msgspec.json.encode(load), 0)
+        key = stream.id + b"loads"
+        if load.done and not any(await self.engine.rows.get(SPACE, [(key, column)])):
+            raise Conflict(
+                f"The stream {stream.name!r} was dropped and defined anew while {load.path} was"
+                " loaded. Load it again."
+            )
+        cell = (key, column, int(load.done), msgspec.json.encode(load), 0)
         await self.engine.rows.write(SPACE, [cell])
 
     async def fold_some(self) -> None:

@@ -27,6 +27,8 @@ class Load(Struct, frozen=True):
     salt: str = ""
     """Goes into every hash but `head`, for a file that was counted again on purpose."""
     done: bool = False
+    skipped: int = 0
+    """How many of its rows were left out as bad, by this load or an earlier one."""
 
 
 class Loaded(Struct, frozen=True):
