@@ -119,6 +119,8 @@ _encoder = msgspec.json.Encoder(enc_hook=_plain)
 def _path_to_non_finite(value: Any) -> list[str] | None:
     if hasattr(value, "tolist"):
         value = value.tolist()
+    elif isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
     elif not isinstance(value, float | dict | list | tuple | msgspec.Raw):
         value = msgspec.to_builtins(value, enc_hook=_plain)
     if isinstance(value, float):

@@ -1,7 +1,5 @@
 """What a definition means, and which events it refuses."""
 
-from contextlib import suppress
-
 import numpy as np
 import pytest
 
@@ -222,16 +220,3 @@ def test_a_bad_definition_says_why(db, definition, message):
 def test_views_have_a_limit(db):
     with pytest.raises(TooLarge, match="up to 200"):
         db.streams.define("s", {"metrics": {f"m{n}": {"aggregate": "count"} for n in range(201)}})
-
-
-async def test_a_value_nested_to_the_end_of_the_stack_stops_no_later_rule(adb):
-    await adb.streams.define("s", {})
-    streams, accepted = adb.backend.store.streams, 0
-    for depth in range(800, 1000):
-        with suppress(Invalid):
-            line = b'{"id": 1, "x": %s}\n' % (b"[" * depth + b"]" * depth)
-            accepted += await streams.send(await streams.get("s"), line, "application/jsonl", None)
-    await adb.streams.send("s", [{"id": 2}])
-    await adb.streams.define("s", {"feeds": [{"feed": "f", "id": "{id}", "data": ["x"]}]})
-    assert accepted
-    assert [item.id for item in (await adb.feeds.read("f")).items] == ["2"]

@@ -183,3 +183,9 @@ def test_a_stream_defined_anew_during_a_load_does_not_record_it(db, tmp_path, mo
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no such names")
 def test_a_files_name_need_not_be_utf8(db, tmp_path):
     assert db.streams.load("s", write(tmp_path / "caf\udce9.csv", 3)).path.endswith(r"caf\xe9.csv")
+
+
+def test_half_of_a_character_is_named_with_its_field(db, tmp_path):
+    (path := tmp_path / "a.jsonl").write_text(json.dumps({"n": 1, "note": "cut \ud83d"}))
+    with pytest.raises(Invalid, match=r"line 1, field 'note': .* half of a character"):
+        db.streams.load("s", path)

@@ -119,7 +119,8 @@ def blocking(
 ) -> Callable[Concatenate[Blocking[Part], Arguments], Result]:
     """An async method as a blocking one, with the same signature and documentation."""
     parameters = method.__code__.co_varnames[1:]
-    lazy = {name for name, kind in method.__annotations__.items() if get_origin(kind) is Iterable}
+    origins: dict[str, Any] = {name: get_origin(k) for name, k in method.__annotations__.items()}
+    lazy = {name for name, origin in origins.items() if origin is Iterable}
 
     def drawn(name: str, value: Any) -> Any:
         """A generator or a cursor is the caller's code, which belongs in the caller's thread."""

@@ -1,5 +1,6 @@
 """A run of events as columns. Only the fields that a definition names are ever built."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
 from operator import attrgetter
@@ -11,6 +12,8 @@ from rillfold.errors import Invalid
 from rillfold.streams.values import Problems
 
 Result = TypeVar("Result")
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def check_field(name: str) -> str:
@@ -98,6 +101,8 @@ def _why_not_an_event(line: bytes, error: ValueError) -> str:
         for path, value in field_paths(json.loads(line, parse_constant=lambda _: marker)):
             if value is marker:
                 return f", field {path!r}: JSON has no NaN or infinity"
+            if isinstance(value, str) and _SURROGATE.search(value):
+                return f", field {path!r}: its text has half of a character, such as a cut emoji"
     except (ValueError, RecursionError):
         pass
     return f" is not valid JSON ({str(error).removeprefix('JSON is malformed: ')})"

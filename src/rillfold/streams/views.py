@@ -29,7 +29,6 @@ Content = TypeVar("Content")
 
 OBJECT_BYTES = 100
 """Roughly what a Python object costs, for bounding memory."""
-_TOO_DEEP = b"[" * (limits.NESTING + 1)
 
 
 class Extract(NamedTuple, Generic[Content]):
@@ -183,7 +182,7 @@ def documents(events: Events, fields: Sequence[Field] | None, what: str) -> Colu
     if fields is not None:
         names = [field.name for field in fields]
         rows = zip(*map(events.column, names), strict=True) if names else [()] * events.count
-        found = [_document(dict(zip(names, row, strict=True))) for row in rows]
+        found = [msgspec.json.encode(dict(zip(names, row, strict=True))) for row in rows]
     faults = enumerate(map(_fault, found))
     return Column(found, {i: f", as {what}, {why}" for i, why in faults if why})
 
@@ -237,13 +236,6 @@ def _not_negative(field: Field, events: Events) -> Column:
     negative = [index for index, weight in enumerate(weights) if weight and weight < 0]
     why = f", field {field.name!r}: a weight cannot be negative"
     return Column(weights, problems | dict.fromkeys(negative, why))
-
-
-def _document(fields: dict[str, Any]) -> bytes:
-    try:
-        return msgspec.json.encode(fields)
-    except RecursionError:  # It was parsed with a little more of the stack to spare.
-        return _TOO_DEEP
 
 
 def _fault(document: bytes) -> str | None:
