@@ -217,3 +217,12 @@ def test_a_series_that_ends_before_what_is_kept_is_refused_not_zero(db):
     db.streams.send("s", [{"t": then, "n": 1}])
     with pytest.raises(Invalid, match="has expired"):
         db.stats.query("s", "m", every="hour", stop=then + 3600, fill=True)
+
+
+async def test_a_value_that_a_new_view_cannot_read_is_not_lost_to_the_others(adb):
+    await adb.streams.define("s", {"metrics": {"m": SUM}})
+    streams = adb.backend.store.streams
+    await streams.send(await streams.get("s"), b'{"n": 1, "x": 1e999}', "application/jsonl", None)
+    await adb.streams.define("s", {"metrics": {"m": SUM, "x": {**SUM, "field": "x"}}})
+    assert (await adb.stats.query("s", "x")).skipped == 1
+    assert (await adb.stats.query("s", "m")).rows[0].value == 1

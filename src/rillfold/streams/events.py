@@ -1,5 +1,6 @@
 """A run of events as columns. Only the fields that a definition names are ever built."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
@@ -68,7 +69,7 @@ class Events:
 
     def _decode(self, index: int, line: bytes) -> Any:
         try:
-            return self._shape.decoder.decode(line)
+            return self._shape.careful_decoder.decode(line)
         except RecursionError:
             self.problems[index] = " is nested too deep"
         except ValueError as error:
@@ -84,10 +85,16 @@ class _Shape:
             "Event", [(slot, Any, None) for slot in self.fields], rename=self.fields, gc=False
         )
         self.decoder = msgspec.json.Decoder(row)
+        self.careful_decoder = msgspec.json.Decoder(row, float_hook=_float_or_text)
         self.getters = {name: attrgetter(slot) for slot, name in self.fields.items()}
 
 
 _shape = lru_cache(maxsize=1024)(_Shape)
+
+
+def _float_or_text(spelling: str) -> float | str:
+    """A number too large for a float troubles only the views that read it as one."""
+    return number if math.isfinite(number := float(spelling)) else spelling
 
 
 def _why_not_an_event(line: bytes, error: ValueError) -> str:

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from rillfold import limits
-from rillfold.concurrency import compute
+from rillfold.concurrency import compute, in_thread
 from rillfold.engines.contract import Cell, Engine
 from rillfold.errors import Unavailable
 from rillfold.feeds.service import Feeds
@@ -30,8 +30,6 @@ from rillfold.streams.views import Destination, View
 from rillfold.times import now_us
 
 FETCH_BYTES = 32 * limits.MIB
-BYTES_PER_ITEM = 16
-"""For judging how much work a fetch holds before it is unpacked."""
 
 
 class Folder:
@@ -120,8 +118,7 @@ class Folder:
     ) -> int:
         """Folds a run into views that share an offset and a `Reading`. Returns where it ended."""
         views = list(positions)
-        work = sum(len(record.payload) for record in fetched.records) // BYTES_PER_ITEM
-        run = await compute(work, partial(read_run, fetched, views, self.cache))
+        run = await in_thread(partial(read_run, fetched, views, self.cache))
         source, gap_before_us = fetched.source, None
         if fetched.start > positions[views[0]].offset:
             gap_before_us = fetched.records[0].time_us if fetched.records else now_us()

@@ -22,7 +22,7 @@ from rillfold.stats.types import Answer, Query
 from rillfold.streams import dead_letters, intake, revision, sources
 from rillfold.streams.catalog import SPACE, Catalog, Lineup, Stream
 from rillfold.streams.definition import Definition
-from rillfold.streams.folder import BYTES_PER_ITEM, Folder
+from rillfold.streams.folder import Folder
 from rillfold.streams.intake import Parcel
 from rillfold.streams.progress import read_progress
 from rillfold.streams.sealed import SealedLog
@@ -33,6 +33,8 @@ from rillfold.streams.types import Load
 from rillfold.streams.views import MetricView, View
 from rillfold.times import from_us, now_us
 
+BYTES_PER_ITEM = 16
+"""For judging how much work a body holds before it is read."""
 POLL_S = 0.5
 """How soon the background fold notices what other processes did."""
 LAG_WAIT_S = 2.0
