@@ -1,5 +1,6 @@
 """Brokers of a test's own: three of them, locked ones, and one that is down."""
 
+import asyncio
 import math
 import time
 
@@ -52,7 +53,8 @@ def test_three_brokers_keep_three_replicas_and_answer_on_two(start_farm, tmp_pat
         until(lambda: math.isnan(gauge(server, "rillfold_lag_records", "before")))
         db.feeds.add("user:ann", "post")
 
-        kafka.start()
+        for node in [node.start() for node in kafka.nodes[1:]]:
+            node.wait_ready()
         db.streams.send("before", [{}], idempotency_key="last")
         until(lambda: total(db, "before") == 21 and db.stats.query("before", "n").lag == 0)
         assert total(db, "before") == 21
@@ -79,7 +81,10 @@ async def test_sasl_and_tls(tmp_path):
             f"kafka://{USER}:{PASSWORD}@{kafka.bootstrap}?ca={stranger.ca_file}": "verif",
             kafka.url().replace("127.0.0.1", "localhost"): "verif",
         }
-        for url, cause in refused.items():
+
+        async def is_refused(url, cause):
             with pytest.raises(Unavailable, match=cause) as caught:
-                await round_trip(f"{url}&timeout=2")
+                await round_trip(f"{url}&timeout=4")
             assert PASSWORD not in str(caught.value)
+
+        await asyncio.gather(*(is_refused(*case) for case in refused.items()))

@@ -1,6 +1,7 @@
 """Servers on a farm and a real broker: sharing partitions, and what outages do."""
 
 import math
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -91,6 +92,7 @@ def test_lag_is_in_the_metrics_and_in_replies(start_farm, url, operator, prefix,
     ):
         db.streams.define("s", {"source": topic, **COUNTING})
         until(lambda: operator.members(prefix) == [1, 1])
+        time.sleep(1)  # Nothing shows when a server has heard what the broker has decided.
         other.freeze()
         operator.produce(topic, [{}] * 7, 0)
         operator.produce(topic, [{}] * 7, 1)

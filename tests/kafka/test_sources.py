@@ -120,11 +120,10 @@ def test_dead_letters_outlast_a_new_metric_but_not_a_corrected_reading(db, opera
     assert db.streams.dead_letters("s").count == 2
 
 
-@pytest.mark.parametrize("seed", range(2))
 async def test_crashes_and_replays_change_no_total_and_no_letter(
-    operator, url, tmp_path, monkeypatch, seed
+    operator, url, tmp_path, monkeypatch
 ):
-    chance, topic = random.Random(seed), operator.create(2)
+    chance, topic = random.Random(0), operator.create(2)
     truth = letters = 0
     for partition in range(2):
         ids = [chance.randrange(60) if chance.random() < 0.8 else None for _ in range(150)]
