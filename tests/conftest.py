@@ -32,3 +32,16 @@ async def adb(tmp_path):
     """The same for async tests, which can reach inside through `adb.backend.store`."""
     async with rillfold.open_async(tmp_path / "store", background=False) as opened:
         yield opened
+
+
+@pytest.fixture(
+    scope="module",
+    params=["sqlite", "http", "farm", pytest.param("cassandra", marks=pytest.mark.slow)],
+)
+def any_store(request, tmp_path_factory):
+    """A store on each engine in turn, and a server. Tests keep to names of their own."""
+    if request.param == "sqlite":
+        return tmp_path_factory.mktemp("store")
+    if request.param == "http":
+        return request.getfixturevalue("server").url
+    return request.getfixturevalue("shared_farm" if request.param == "farm" else "cassandra").url()

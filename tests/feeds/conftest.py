@@ -5,18 +5,10 @@ import pytest
 import rillfold
 
 
-@pytest.fixture(
-    scope="module",
-    params=["sqlite", "http", "farm", pytest.param("cassandra", marks=pytest.mark.slow)],
-)
-def feeds(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def feeds(any_store):
     """`db.feeds` on each engine, and through a server."""
-    shared = {"http": "server", "farm": "shared_farm", "cassandra": "cassandra"}
-    location = tmp_path_factory.mktemp("feeds")
-    if request.param in shared:
-        url = request.getfixturevalue(shared[request.param]).url
-        location = url() if callable(url) else url
-    with rillfold.open(location) as db:
+    with rillfold.open(any_store) as db:
         yield db.feeds
 
 

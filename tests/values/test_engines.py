@@ -12,18 +12,10 @@ from rillfold.algebra.crdts import TYPES, ORMap, Replicated, VectorClock
 from tests.support.crdts import history
 
 
-@pytest.fixture(
-    scope="module",
-    params=["sqlite", "http", "farm", pytest.param("cassandra", marks=pytest.mark.slow)],
-)
-def clients(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def clients(any_store):
     """`db.values` of two clients of one store."""
-    shared = {"http": "server", "farm": "shared_farm", "cassandra": "cassandra"}
-    location = tmp_path_factory.mktemp("values")
-    if request.param in shared:
-        url = request.getfixturevalue(shared[request.param]).url
-        location = url() if callable(url) else url
-    with rillfold.open(location) as one, rillfold.open(location) as other:
+    with rillfold.open(any_store) as one, rillfold.open(any_store) as other:
         yield one.values, other.values
 
 
