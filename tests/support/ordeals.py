@@ -59,7 +59,7 @@ async def serving(servers):
 
 
 async def race_for_addresses(folder, store, racers, halts):
-    """One race for each halt. Returns each one's (winners, holders, found by address)."""
+    """Races until each halt has struck. Returns each one's (winners, holders, found by value)."""
     env = {**os.environ, "HALTS": str(folder), "PYTHONPATH": str(Path(__file__).parents[2])}
     plugin = ("--plugin", "tests.support.halting")
     servers = [Server(folder, *plugin, store=store, env=env) for _ in range(2)]
@@ -70,23 +70,27 @@ async def race_for_addresses(folder, store, racers, halts):
         except rillfold.Conflict:
             return []
 
-    results = []
-    async with serving(servers) as clients:
-        for halt in halts:
+    async def revive(mark, halt):
+        [victim] = [server for server in servers if mark.name == f"halted-{server.pid}"]
+        mark.unlink()
+        if halt.endswith("SIGSTOP"):
+            await asyncio.sleep(FREEZE_S)
+            victim.thaw()
+        else:
+            victim.kill()
+            await asyncio.to_thread(victim.start)
+
+    results, halts = [], list(halts)
+    async with serving(servers) as clients, asyncio.timeout(2 * PATIENCE_S):
+        while halts:
             users = f"users-{uuid.uuid4().hex}"
             await clients[0].records.define(users, unique=["email"])
-            (folder / halt).touch()
+            (folder / halts[0]).touch()
             race = asyncio.gather(*(sign_up(clients[n % 2], users) for n in range(racers)))
-            await until(lambda: any(folder.glob("halted-*")))
-            [mark] = folder.glob("halted-*")
-            [victim] = [server for server in servers if mark.name == f"halted-{server.pid}"]
-            mark.unlink()
-            if halt.endswith("SIGSTOP"):
-                await asyncio.sleep(FREEZE_S)
-                victim.thaw()
-            else:
-                victim.kill()
-                await asyncio.to_thread(victim.start)
+            await until(lambda race=race: race.done() or any(folder.glob("halted-*")))
+            # A swap whose answer is lost applies without reaching the halt. Then it is run again.
+            for mark in list(folder.glob("halted-*")):
+                await revive(mark, halts.pop(0))
             winners = [id for won in await race for id in won]
             holders = [each.id for each in (await clients[0].records.list(users, 1000)).records]
             found = await clients[1].records.find(users, "email", "ann@example.com")
