@@ -41,7 +41,7 @@ def cluster(_three_nodes):
 async def test_servers_that_start_together_make_one_schema(cluster):
     keyspace = fresh_name()
     async with AsyncExitStack() as stack:
-        urls = [f"cassandra://{host}:{cluster.port}/{keyspace}" for host in cluster.hosts * 2]
+        urls = [cluster.url(keyspace)] * 6
         engines = await asyncio.gather(*(stack.enter_async_context(opened(url)) for url in urls))
         for n, engine in enumerate(engines):
             await retried(lambda: engine.rows.write("s", [(b"k", b"%d" % n, 1, b"", 0)]))  # noqa: B023

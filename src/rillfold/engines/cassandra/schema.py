@@ -115,15 +115,18 @@ async def _create_keyspace(session: Session) -> None:
 
 
 async def _nodes(session: Session) -> Counter[str]:
-    """The number of nodes in each data centre."""
-    rows = await session.administer("SELECT host_id, data_center FROM system.peers")
-    peers = {row[0]: row[1] for row in rows}
-    # The node that answered left itself out. Requests go to each in turn, so it comes round again.
-    for _ in range(2 * len(peers) + 1):
-        [(host, dc)] = await session.administer("SELECT host_id, data_center FROM system.local")
-        if host not in peers:
-            return Counter(filter(None, [dc, *peers.values()]))
-    raise Unavailable(f"The nodes of {session.address} do not yet agree on who they are.")
+    """The number of nodes in each data centre, once the nodes that are asked agree on it."""
+    nodes: dict[object, str | None] = {}
+    counts = set()
+    # Requests go to each node in turn, and a node leaves itself out of its peers.
+    for table in ("peers", "peers", "local", "peers", "local") * 2:
+        rows = await session.administer(f"SELECT host_id, data_center FROM system.{table}")
+        nodes.update({row[0]: row[1] for row in rows})
+        if table == "peers":
+            counts.add(len(rows) + 1)
+    if counts != {len(nodes)} or None in nodes or None in nodes.values():
+        raise Unavailable(f"The nodes of {session.address} do not yet agree on who they are.")
+    return Counter(filter(None, nodes.values()))
 
 
 def _quoted(text: str) -> str:
