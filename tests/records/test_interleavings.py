@@ -168,6 +168,7 @@ async def test_a_late_patch_brings_back_no_part_of_a_deleted_record(process, kin
     await at_every_step(process, "pause", story)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("nick", ["taken", "free"])
 async def test_a_write_in_flight_cannot_slip_past_a_new_unique_field(process, kind, nick):
@@ -192,6 +193,7 @@ async def test_a_write_in_flight_cannot_slip_past_a_new_unique_field(process, ki
     await at_every_step(process, "pause", story)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["pause", "cut"])
 async def test_an_overtaken_change_of_definition_harms_nothing(process, fault):
     db = process()
@@ -279,6 +281,7 @@ async def test_the_checker_catches_a_weakened_commit(process, monkeypatch, check
     pytest.fail("The weakened commit went unnoticed.")
 
 
+@pytest.mark.slow
 async def test_one_member_decides_a_groups_commits_together(process, monkeypatch):
     monkeypatch.setattr(relay, "ANSWER_S", 60)
     calls = [0, 0]
@@ -310,6 +313,7 @@ async def test_one_member_decides_a_groups_commits_together(process, monkeypatch
     assert len((await dbs[0].records.get("users", "a")).fields) == 101
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 async def test_a_restore_mends_what_a_backup_read_at_different_moments(
     adb, tmp_path, monkeypatch, kind

@@ -303,5 +303,7 @@ def test_the_command_line(tmp_path):
     records("commit", "t", "-", input=json.dumps({"writes": [write]}))
     for words in (["group", "t"], ["find", "users", "email", "a"], ["list", "users"]):
         assert '"n":41' in records(*words).stdout
+    batch = json.dumps([{"fields": {"team": "t", "email": email}} for email in "ab"])
+    assert "1 of 2 records" in records("create-many", "users", "-", input=batch, check=False).stderr
     records("delete", "users", made["id"])
     assert "has no record" in records("get", "users", made["id"], check=False).stderr

@@ -7,7 +7,7 @@ import msgspec
 
 from rillfold.cli.options import connect, json_option, store_options
 from rillfold.cli.render import note, print_json, print_table
-from rillfold.errors import Invalid, NotFound
+from rillfold.errors import Conflict, Invalid, NotFound
 from rillfold.operations import records as ops
 from rillfold.records import rules
 from rillfold.records.types import Record
@@ -66,6 +66,26 @@ def create(collection: str, fields: str, id: str | None, as_json: bool, **given:
     """Create a record."""
     with connect(**given) as db:
         _show(db.records.create(collection, _parse(fields, "FIELDS", dict), id=id), as_json)
+
+
+@records.command("create-many")
+@_collection
+@click.argument("file", type=click.File("rb"))
+@store_options
+@json_option
+def create_many(collection: str, file: IO[bytes], as_json: bool, **given: Any) -> None:
+    """Create the records in FILE (or -), a JSON array of {"fields", "id"?}."""
+    batch = _parse(file.read(), "FILE", list[ops.NewRecord])
+    with connect(**given) as db:
+        created = db.records.create_many(collection, map(msgspec.structs.astuple, batch))
+    if as_json:
+        print_json(created)
+    if created.refused:
+        raise Conflict(
+            f"{len(created.refused):,} of {len(batch):,} records were refused, and the rest were"
+            f" created. {next(iter(created.refused.values()))}"
+        )
+    note(f"Created {len(batch):,} records.")
 
 
 @records.command()
@@ -190,7 +210,7 @@ def _parse(text: str | bytes, what: str, kind: Any) -> Any:
     try:
         return msgspec.json.decode(text, type=kind)
     except (ValueError, RecursionError) as error:
-        raise Invalid(f"{what} is not the JSON object that this takes: {error}.") from None
+        raise Invalid(f"{what} is not the JSON that this takes: {error}.") from None
 
 
 def _show(record: Record, as_json: bool) -> None:

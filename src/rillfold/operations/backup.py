@@ -12,14 +12,14 @@ from rillfold.errors import Unsupported
 from rillfold.feeds.live import mailbox
 from rillfold.operations import identity
 from rillfold.operations.store import Store
-from rillfold.records import ids
+from rillfold.records.service import LOCAL_SPACES
 from rillfold.search import service as search
 
 
 async def back_up(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:
     store = _direct(store)
     log = store.streams.log if store.log else None
-    private = {identity.SPACE, mailbox.SPACE, ids.SPACE, search.SPACE}
+    private = {identity.SPACE, mailbox.SPACE, *LOCAL_SPACES, search.SPACE}
     return await save(store.engine, log, private, path, progress, retry)
 
 

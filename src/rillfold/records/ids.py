@@ -13,7 +13,7 @@ from rillfold.engines.contract import Cell, Engine, Slice
 from rillfold.errors import Invalid, Unavailable, Unsupported
 from rillfold.times import wall_us
 
-SPACE = "records-nodes"
+NODES_SPACE = "records-nodes"
 EPOCH_MS = 1_288_834_974_657
 """Twitter's, so that common tools read the time. Ids have 19 digits, and last until 2080."""
 TIME_BITS, NODE_BITS, SEQUENCE_BITS = 41, 10, 12
@@ -83,11 +83,11 @@ class Ids:
                 f" or send ids of your own. Leasing a number takes a guarded row. {error}"
             ) from None
         key = self._node.to_bytes(2)
-        [row] = await guarded.get(SPACE, [key])
+        [row] = await guarded.get(NODES_SPACE, [key])
         # A node in use serves too, as a last resort: its ids are then ahead of the clock.
         if row.version <= from_ms or attempt >= ATTEMPTS // 2:
             start_ms = max(from_ms, row.version)
-            if await guarded.swap(SPACE, key, row.version, start_ms + SPAN_MS, {}):
+            if await guarded.swap(NODES_SPACE, key, row.version, start_ms + SPAN_MS, {}):
                 return start_ms
         self._node, self._end_ms = _any_node(), 0
         return None
@@ -99,15 +99,17 @@ class Ids:
         """
         await asyncio.sleep(random.uniform(0, 0.005 * attempt))
         rows, key = self._engine.rows, self._node.to_bytes(2)
-        [before] = await rows.read(SPACE, [Slice(key)])
+        [before] = await rows.read(NODES_SPACE, [Slice(key)])
         start_ms = max([from_ms, *(end_ms for _, end_ms, _ in before)])
         cells: list[Cell] = [(key, self._token, start_ms + SPAN_MS, b"", 0)]
-        await rows.write(SPACE, cells)
-        [after] = await rows.read(SPACE, [Slice(key)])
+        await rows.write(NODES_SPACE, cells)
+        [after] = await rows.read(NODES_SPACE, [Slice(key)])
         if any(end_ms > start_ms for token, end_ms, _ in after if token != self._token):
             return None
         # Ours is now the highest, and turns away whoever those would have.
-        await rows.write(SPACE, [(key, t, end, None, 0) for t, end, _ in after if t != self._token])
+        await rows.write(
+            NODES_SPACE, [(key, t, end, None, 0) for t, end, _ in after if t != self._token]
+        )
         return start_ms
 
 

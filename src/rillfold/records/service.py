@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from rillfold import checks, limits
 from rillfold.engines.contract import Engine
 from rillfold.errors import Conflict, Invalid, NotFound, RillfoldError, TooLarge, Unsupported
-from rillfold.records import claims, homes, listing, plain, rules
+from rillfold.records import claims, defining, homes, listing, plain, rules
 from rillfold.records.catalog import Catalog, being_changed
 from rillfold.records.claims import Value
 from rillfold.records.commits import Announce, Coordinator
 from rillfold.records.defining import AT_ONCE, Definer
 from rillfold.records.draft import Commit, Outcome
-from rillfold.records.ids import Ids
+from rillfold.records.ids import NODES_SPACE, Ids
 from rillfold.records.mending import mend
 from rillfold.records.reading import Reader
 from rillfold.records.types import (
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from rillfold.cluster import Cluster
 
 KEYED_IDS_SPACE = "records-keyed-ids"
+LOCAL_SPACES = (KEYED_IDS_SPACE, defining.SPACE, NODES_SPACE)
+"""Guarded rows that order this deployment's work. Without them, plain records restore to a farm."""
 
 
 class Records:
