@@ -203,15 +203,21 @@ def bad_link(nodes, seconds=25):
         for one, other in (nodes[:2], nodes[1::-1]):
             one.proxy.banned = other.address
             one.proxy.reset()
+        wait(lambda: all(node.proxy.swallowed for node in nodes[:2]))
         time.sleep(seconds)
+        settled(nodes)  # Doubts that a stall raised pass. Those that the link raised would not.
         figures["connections swallowed"] = sum(node.proxy.swallowed for node in nodes)
         for node in nodes[:2]:
             node.proxy.banned, node.proxy.swallowed = None, 0
     return figures
 
 
-def rolling_restart(nodes):
-    """A client writes throughout, and what was acknowledged is read back."""
+def rolling_restart(nodes, patient=False):
+    """A client writes throughout, and what was acknowledged is read back.
+
+    A server that sleeps through a whole restart tells the new process of the old one, which is
+    then logged as down. A `patient` restart rules that out: it waits until all have seen the exit.
+    """
     done, feed = threading.Event(), f"restart:{time.time()}"
     offsets = {node: node.log.stat().st_size for node in nodes}
     url = "http://" + ",".join(node.url.removeprefix("http://") for node in nodes)
@@ -232,6 +238,8 @@ def rolling_restart(nodes):
                 if node.stop() != 0:
                     raise RuntimeError(node.log.read_text())
                 slowest_s = max(slowest_s, wait(lambda: any(map(runs_job, others)), began_s))  # noqa: B023
+                if patient:
+                    settled(others)
                 node.start().ready()
                 settled(nodes)
         finally:
@@ -253,7 +261,7 @@ def full_load(nodes, seconds=25):
 
     def hammer(number):
         requests = 0
-        while time.monotonic() < end_s:
+        while not requests or time.monotonic() < end_s:
             requests += 1
             if number % 4:
                 victim.ask("/v1/feeds/items?feed=load:1&limit=100")

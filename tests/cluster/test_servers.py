@@ -12,7 +12,9 @@ from tests.support.server import Server, run
 
 
 def statuses(server):
-    return [member["status"] for member in server.request("GET", "/v1/cluster").json["members"]]
+    """None until all agree, since the next request may go to another member."""
+    view = server.request("GET", "/v1/cluster").json
+    return [member["status"] for member in view["members"]] if view["converged"] else None
 
 
 def two_ports():

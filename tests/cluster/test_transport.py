@@ -15,7 +15,10 @@ from tests.support.cluster import until
 
 
 @pytest.fixture
-async def listener():
+async def listener(monkeypatch):
+    # So that no stall ends a handshake, and no timeout hangs up in place of the check under test.
+    monkeypatch.setattr(transport, "HANDSHAKE_TIMEOUT_S", 600)
+    monkeypatch.setattr(transport, "IDLE_S", 600)
     frames, refusals = [], []
     server = Transport("secret", frames.append, refusals.append)
     await server.listen("127.0.0.1:0", None)
