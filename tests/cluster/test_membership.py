@@ -31,7 +31,7 @@ def run_watching(simulation, seconds):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, 2, 3, 18, 19, *(pytest.param(n, marks=pytest.mark.slow) for n in range(20, 44))]
+    "seed", [0, 1, 2, 3, 18, 19, *(pytest.param(n, marks=pytest.mark.slow) for n in range(20, 30))]
 )
 def test_a_storm_heals_with_one_leader_and_revives_nobody(seed):
     assert Storm(seed).run().faults

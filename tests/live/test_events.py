@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 import rillfold
-from rillfold import Unavailable, limits
+from rillfold import Unavailable, limits, times
 from rillfold.feeds.live import hub, mailbox
 from rillfold.feeds.live.notices import Notice
 from tests.support.cluster import members, until
@@ -52,6 +52,18 @@ async def told(watch, count):
     return [f"{update.kind} {update.reason or update.item.id}" for update in updates]
 
 
+def pausable(reader):
+    """A lock that keeps a mailbox from being polled."""
+    paused, collect = asyncio.Lock(), reader.collect
+
+    async def when_allowed(deliver):
+        async with paused:
+            return await collect(deliver)
+
+    reader.collect = when_allowed
+    return paused
+
+
 async def test_a_watcher_hears_what_readers_see_and_nothing_else(pair):
     feeds, watching = pair[0].feeds, pair[1].feeds
     home, bo, cy = (f"{uuid.uuid4().hex}:{name}" for name in ("home", "bo", "cy é\n"))
@@ -65,7 +77,6 @@ async def test_a_watcher_hears_what_readers_see_and_nothing_else(pair):
         await feeds.remove(bo, "a", time=9)
         await feeds.add(cy, "not followed")
         await feeds.follow(bo, cy)  # Follows go one level deep.
-        await feeds.follow(home, bo)
         await feeds.add(home, "own")
         await feeds.remove(bo, "a", time=12)
         await feeds.remove(bo, "a", time=11)
@@ -146,6 +157,31 @@ async def test_a_second_add_at_one_time_is_news_if_its_data_wins(adb):
         for data in "b", "a", "c":
             await adb.feeds.add("f", "x", data, time=1)
         assert [(await watch.next(30)).item.data for _ in range(2)] == ["b", "c"]
+
+
+async def test_an_edit_is_news_though_its_servers_clock_is_behind(adb, monkeypatch):
+    await adb.feeds.add("f", "x")
+    async with adb.feeds.watch("f") as watch:
+        await adb.feeds.edit("f", "x", "first", time=10)
+        clock, behind_us = times.now_us.__self__, times.now_us() - 60 * 10**6
+        monkeypatch.setattr(clock, "_wall_us", lambda: behind_us)
+        monkeypatch.setattr(clock, "_last_us", 0)
+        await adb.feeds.edit("f", "x", "second", time=11)
+        assert (await adb.feeds.read("f")).items[0].data == "second"
+        await adb.feeds.add("f", "last", "end")
+        assert [(await watch.next(30)).item.data for _ in range(2)] == ["first", "second"]
+
+
+@only("mailbox")
+async def test_a_follow_that_is_undone_before_word_of_it_comes_still_means_a_reload(pair):
+    """A read in between has shown a feed without its source's items."""
+    feeds, paused = pair[0].feeds, pausable(pair[1].backend.store.feeds.hub._mailbox)
+    await feeds.follow("home", "source")
+    async with pair[1].feeds.watch("home") as watch:
+        async with paused:
+            await feeds.unfollow("home", "source")
+            await feeds.follow("home", "source")
+        assert (await watch.next(30)).reason == "follows"
 
 
 async def test_a_reader_with_short_timeouts_still_gets_connected(adb, monkeypatch):
@@ -260,14 +296,9 @@ async def test_members_need_no_mailbox_and_a_lost_one_means_a_reload(pair):
 async def test_the_mailbox_never_loses_a_notice_silently(pair, mishap, monkeypatch):
     db, watching = pair
     monkeypatch.setattr(mailbox, "RING", 4)
-    reader, paused = watching.backend.store.feeds.hub._mailbox, asyncio.Lock()
-    collect, period = reader.collect, mailbox._period
-
-    async def when_allowed(deliver):
-        async with paused:
-            return await collect(deliver)
-
-    monkeypatch.setattr(reader, "collect", when_allowed)
+    reader = watching.backend.store.feeds.hub._mailbox
+    paused, period = pausable(reader), mailbox._period()
+    monkeypatch.setattr(mailbox, "_period", lambda s=0: period)  # Whatever the time of day.
     async with watching.feeds.watch("f") as watch:
         async with paused:
             for number in range(5 if mishap == "overrun" else 2):
@@ -275,7 +306,7 @@ async def test_the_mailbox_never_loses_a_notice_silently(pair, mishap, monkeypat
             if mishap == "stall":
                 reader._polled_s -= mailbox.STALL_S
             elif mishap == "new period":
-                monkeypatch.setattr(mailbox, "_period", lambda s=0: period() + (s >= 0))
+                monkeypatch.setattr(mailbox, "_period", lambda s=0: period + (s >= 0))
                 await db.feeds.add("f", "2")
         expected = {
             "overrun": ["add 1", "add 2", "add 3", "add 4", "reload gap"],

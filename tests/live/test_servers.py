@@ -35,8 +35,29 @@ def event(response):
     return fields["event"], json.loads(fields["data"])
 
 
-def watchers(server):
-    lines = server.request("GET", "/metrics").body.decode().splitlines()
+def hears(response, ids):
+    """True once all of them have come, and False at a reload. A silent loss never returns."""
+    while ids:
+        name, data = event(response)
+        if name == "reload":
+            return False
+        ids = ids - {data["id"]}
+    return True
+
+
+def all_hear_every_item(streams, add):
+    """A server that stalls rightly sends a reload in place of items, so that round is repeated."""
+    for turn in range(30):
+        numbers = range(12 * turn, 12 * turn + 12)
+        for number in numbers:
+            add(number)
+        if sum(hears(response, set(map(str, numbers))) for response in streams) == len(streams):
+            return True
+    return False
+
+
+def watchers(server, headers=None):
+    lines = server.request("GET", "/metrics", None, headers).body.decode().splitlines()
     return float(next(line for line in lines if line.startswith("rillfold_watchers")).split()[1])
 
 
@@ -92,13 +113,7 @@ def test_workers_heartbeats_a_stuck_client_and_shutdown(tmp_path):
         def add(items):
             server.request("POST", "/v1/feeds/items", items, {"Authorization": "Bearer writer"})
 
-        for number in range(10):
-            add([{"feed": "f", "id": str(number)}])
-        for response in streams:
-            events = (
-                data["id"] for name, data in iter(lambda r=response: event(r), 0) if name == "add"
-            )
-            assert {next(events) for _ in range(10)} == set(map(str, range(10)))
+        assert all_hear_every_item(streams, lambda n: add([{"feed": "f", "id": str(n)}]))
 
         stuck = stack.enter_context(socket.socket())
         stuck.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
@@ -108,11 +123,13 @@ def test_workers_heartbeats_a_stuck_client_and_shutdown(tmp_path):
             b"Authorization: Bearer reader\r\n\r\n"
         )
         assert stuck.recv(12) == b"HTTP/1.1 200"
-        for part in range(10):
-            add([{"feed": "big", "id": f"{part}.{n}", "data": "x" * 200_000} for n in range(10)])
-        server.wait_until(
-            lambda: b"\nrillfold_watchers 9.0" in server.request("GET", "/metrics", None, key).body
-        )
+        assert watchers(server, key) == 10
+
+        def dropped_after_more():
+            add([{"feed": "big", "id": str(n), "data": "x" * 200_000} for n in range(10)])
+            return watchers(server, key) == 9
+
+        server.wait_until(dropped_after_more)
         while (fields := block(quiet)) != {"": "alive"}:
             assert fields["event"] == "reload"
 
@@ -123,22 +140,20 @@ def test_workers_heartbeats_a_stuck_client_and_shutdown(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_watch_fails_over_and_says_so(tmp_path):
-    with (
-        Server(tmp_path) as first,
-        Server(tmp_path) as second,
-        rillfold.open(f"{first.url},{second.url}", retry_s=0.2) as db,
-    ):
-        watch = db.feeds.watch("f")
-        second.request("POST", "/v1/feeds/items", [{"feed": "f", "id": "a"}])
-        assert watch.next(30).item.id == "a"
-        first.kill()
-        assert watch.next(30).reason == "reconnected"
-        db.feeds.add("f", "b")
-        assert watch.next(30).item.id == "b"
-        second.kill()
-        with pytest.raises(rillfold.Unavailable):
-            watch.next(30)
+async def test_a_watch_fails_over_and_says_so(tmp_path, monkeypatch):
+    with Server(tmp_path) as first, Server(tmp_path) as second:
+        async with rillfold.open_async(f"{first.url},{second.url}", retry_s=30) as db:
+            watch = await db.feeds.watch("f")
+            second.request("POST", "/v1/feeds/items", [{"feed": "f", "id": "a"}])
+            assert (await watch.next(30)).item.id == "a"
+            first.kill()
+            assert (await watch.next(30)).reason == "reconnected"
+            await db.feeds.add("f", "b")
+            assert (await watch.next(30)).item.id == "b"
+            second.kill()
+            monkeypatch.setattr(db.backend, "_retry_s", 0.2)
+            with pytest.raises(rillfold.Unavailable):
+                await watch.next(30)
 
 
 @pytest.mark.slow
@@ -155,7 +170,22 @@ def test_the_command(db, tmp_path):
 
 
 @pytest.mark.slow
-def test_every_reader_on_three_servers_gets_every_item(tmp_path):
-    with benchmark.servers(tmp_path, 3) as nodes:
-        delays, _ = benchmark.deliver([node.port for node in nodes], subscribers=30, items=6)
-    assert [len(readers) for readers in delays] == [30] * 6
+def test_every_reader_on_three_servers_gets_every_item_before_and_after_a_kill(tmp_path):
+    with benchmark.servers(tmp_path, 3) as nodes, ExitStack() as stack:
+        delays, _ = benchmark.deliver([node.port for node in nodes], subscribers=30, items=3)
+        assert any(delays)  # The benchmark runs. It leaves each `home:N` following `author`.
+        streams = [stack.enter_context(streaming(nodes[n % 3], f"home:{n}")) for n in range(30)]
+
+        def add(number):
+            item = {"feed": "author", "id": str(number)}
+            nodes[number % 3].ask("/v1/feeds/items", json.dumps([item]))
+
+        assert all_hear_every_item(streams, add)
+        nodes[0].kill()
+        survivors = [response for n, response in enumerate(streams) if n % 3]
+        for response in survivors:
+            while (found := event(response))[0] == "add":
+                pass
+            assert found == ("reload", {"reason": "gap"})
+        nodes[0] = nodes[1]
+        assert all_hear_every_item(survivors, add)

@@ -9,13 +9,13 @@ import msgspec
 
 from rillfold import limits
 from rillfold.cluster import Cluster
-from rillfold.engines.contract import Engine
+from rillfold.engines.contract import Engine, Hit
 from rillfold.feeds import fan_in, items
-from rillfold.feeds.layers import DIRECT, SPACE, read_layers
+from rillfold.feeds.layers import DIRECT, SPACE, feed_of, read_layers
 from rillfold.feeds.live.mailbox import Mailbox
 from rillfold.feeds.live.notices import Kind, Notice, pack, topic
 from rillfold.feeds.types import Item
-from rillfold.times import from_us, now_us
+from rillfold.times import from_us
 
 Written: TypeAlias = Sequence[tuple[Any, ...]]
 """Tuples that start with a feed and, for items, go on with an id and a time."""
@@ -68,7 +68,6 @@ class Announcer:
         counts = Counter(each[0] for each in written)
         notices = [Notice("burst", feed) for feed, n in counts.items() if n > limits.WATCH_BURST]
         written = [each for each in written if counts[each[0]] <= limits.WATCH_BURST]
-        edited_us = now_us() if kind == "edit" else 0
         hits = await fan_in.current(engine, layers, [each[:2] for each in written])
 
         if kind == "remove":
@@ -82,11 +81,19 @@ class Announcer:
 
         pairs = zip(written, hits, strict=True)
         won = [hit for each, hit in pairs if hit and (kind == "edit" or hit[0] == each[2])]
-        for (score, member, _), item in zip(won, await items.with_data(engine, won), strict=True):
+        stamps = await self._edit_stamps(won) if kind == "edit" else [0] * len(won)
+        found = await items.with_data(engine, won)
+        for (score, member, _), stamp, item in zip(won, stamps, found, strict=True):
             if item is not None:
-                rank = int(score), False, edited_us
+                rank = int(score), False, stamp
                 notices.append(Notice(kind, item.feed.encode(), member, rank, _encode(item)))
         return notices
+
+    async def _edit_stamps(self, hits: Sequence[Hit]) -> list[int]:
+        """The store's own order of edits, which no writer's clock upsets."""
+        places = [items.data_place(DIRECT + feed_of(key), m, score) for score, m, key in hits]
+        versions = await self._engine.rows.get(items.DATA_SPACE, places)
+        return [version[0] if version else 0 for version in versions]
 
 
 def _whole_feeds(kind: Kind, written: Written) -> list[Notice]:

@@ -115,8 +115,8 @@ class Hub:
                     self._subscription.remove([topic(source)])
         audience.sources = sources
 
-    async def _tune_all(self, audiences: list[_Audience]) -> list[bool]:
-        """Brings each up to date with its follows, and says whether they had changed.
+    async def _tune_all(self, audiences: list[_Audience]) -> list[None]:
+        """Brings each up to date with its follows.
 
         A feed's own topic carries word of its follows, so that is in effect before they are read.
         """
@@ -127,13 +127,12 @@ class Hub:
             self._route(audience, audience.sources | {audience.feed})
         await subscription.add(topic(a.feed) for a in distinct if a.watchers)
         follows = await self._engine.rows.read(SPACE, [sources_of(a.feed) for a in distinct])
-        before = {audience: audience.sources for audience in distinct}
         for audience, columns in zip(distinct, follows, strict=True):
             self._route(audience, {audience.feed, *(source for source, _, _ in columns)})
         await subscription.add(map(topic, {s for audience in distinct for s in audience.sources}))
         for audience in distinct:
             audience.ready = True
-        return [audience.sources != before[audience] for audience in audiences]
+        return [None] * len(audiences)
 
     async def _start(self) -> Subscription:
         await self._mailbox.sign_in()
@@ -225,15 +224,18 @@ class Hub:
                 self._has_stale.set()
 
     async def _reload(self) -> None:
-        """Follows come first, since word of them may be what was missed."""
+        """Follows come first, since word of them may be what was missed.
+
+        Watchers reload even if those are as before: they may have read between two changes.
+        """
         await self._has_stale.wait()
         self._has_stale.clear()
         stale, self._stale = {a: why for a, why in self._stale.items() if a.watchers}, {}
-        changes = await asyncio.gather(*map(self._tune, stale), return_exceptions=True)
-        for (audience, reason), changed in zip(stale.items(), changes, strict=True):
-            if isinstance(changed, BaseException):
+        errors = await asyncio.gather(*map(self._tune, stale), return_exceptions=True)
+        for (audience, reason), error in zip(stale.items(), errors, strict=True):
+            if error is not None:
                 self._drop([audience])
-            elif changed or reason != "follows":
+            else:
                 self._send([audience], reload_event(reason))
         if set(stale.values()) - {"follows"}:
             await asyncio.sleep(RELOAD_PAUSE_S)

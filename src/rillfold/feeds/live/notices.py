@@ -11,7 +11,7 @@ Kind: TypeAlias = Literal["add", "remove", "edit", "follows", "burst", "failure"
 """The first three carry an item. The others make watchers reload, and give the reason."""
 
 Rank: TypeAlias = tuple[int, bool, int]
-"""(an item's time, removed, when its edit was seen): the later of two notices is greater."""
+"""(an item's time, removed, the stamp of its edit): the later of two notices is greater."""
 
 PACK_BYTES = 256 * limits.KIB
 """A message takes no further notice once it is this large."""
