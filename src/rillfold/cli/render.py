@@ -65,12 +65,16 @@ def bars(values: Sequence[Any]) -> list[str]:
 @contextmanager
 def progress_bar(name: str) -> Iterator[Callable[..., None]]:
     """Shown on a terminal. Call it with the share that is done, and perhaps a count of items."""
+
+    def counted(items: int | None) -> str | None:
+        return f"{items:,} items" if items else None
+
     with click.progressbar(
         length=PROGRESS_STEPS,
         label=printable(name),
         file=sys.stderr,
         hidden=not sys.stderr.isatty(),
-        item_show_func=lambda items: f"{items:,} items" if items else None,
+        item_show_func=counted,
         update_min_steps=0,
     ) as bar:
         yield lambda done, items=None: bar.update(round(done * PROGRESS_STEPS) - bar.pos, items)
