@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import rillfold
-from rillfold import AsyncDatabase, Conflict, NotFound, Unavailable, Write
+from rillfold import AsyncDatabase, Conflict, NotFound, Read, Stale, Unavailable, Write
 from rillfold.api import backend, transactions
 from rillfold.api import records as api
 from rillfold.api.records import AsyncRecords
@@ -18,6 +18,8 @@ from rillfold.cluster import Cluster, Timing
 from rillfold.engines.sqlite.guarded import SqliteGuardedRows
 from rillfold.operations.store import MEMORY, Store
 from rillfold.records import claims, commits, relay
+from rillfold.records.draft import Commit
+from rillfold.records.types import Collection
 from tests.support.histories import Bank
 
 KINDS = {"plain": {}, "unique": {"unique": ["email"]}, "grouped": {"group": "team"}}
@@ -236,6 +238,97 @@ async def test_a_commit_is_remembered_after_its_receipt_has_left_the_group(proce
     for n in [*range(7), *range(6)]:
         await db.service.commit("t", 1, [], [Write("patch", "users", "a", {"n": n})], f"key-{n}")
     assert (await db.records.get("users", "a")).fields["n"] == 6
+
+
+async def test_racing_callers_of_one_process_all_define_and_one_creates(process):
+    db = process(partial(asyncio.sleep, 0))
+    for kind, unique in {"plain": (), "unique": ("email",)}.items():
+        define = partial(db.service.define, Collection(kind, unique))
+        assert len(set(await asyncio.gather(*(define() for _ in range(5))))) == 1
+        racers = (wins(db.records.create(kind, {"n": n}, id="a")) for n in range(5))
+        assert sorted(await asyncio.gather(*racers)) == [[]] * 4 + [["a"]]
+
+
+async def test_the_version_rises_when_a_patch_wins_a_tie_of_stamps(process, monkeypatch):
+    """Or a search index that saw the loser would keep it for good."""
+    db = process()
+    monkeypatch.setattr(api, "stamp", lambda _: "2030-01-01")
+
+    async def story(name, interrupted):
+        await db.records.define(name)
+        await db.records.create(name, {}, id="a")
+        seen = []
+
+        async def rival():
+            await db.service.write(name, [Write("patch", name, "a", {"n": 1})], "rival", 0)
+            seen.extend(await db.service.versions(name, ["a"]))
+
+        await interrupted(lambda db: db.records.patch(name, "a", {"n": 2}), rival)
+        [last] = await db.service.versions(name, ["a"])
+        assert all(each == last or each.version < last.version for each in seen)
+
+    await at_every_step(process, "pause", story)
+
+
+async def test_a_repeat_does_not_follow_its_record_to_another_group(process):
+    db = process()
+    await db.records.define("users", group="team")
+    writes = [Write("patch", "users", "a", {"n": 1}), Write("delete", "users", "a")]
+    for team in "tuv":
+        await db.records.create("users", {"team": team}, id="a")
+        for write in writes:
+            await db.service.write("users", [write], "the same key", 0)
+        assert await listed(db, "users") == ({} if team == "t" else {"a": {"team": team}})
+        if team != "t":
+            await db.records.delete("users", "a")
+
+
+@pytest.mark.parametrize("receipts", [1, 256])
+async def test_a_commit_that_was_relayed_in_vain_cannot_follow_its_refusal(
+    process, monkeypatch, receipts
+):
+    monkeypatch.setattr(commits, "RECEIPTS_IN_HOME", receipts)
+    db, frozen, sent = process(), process(), []
+    await db.records.define("users", group="team")
+    await db.records.create("users", {"team": "t"}, id="a")
+
+    async def unanswered(self, commit):
+        sent.append(commit)
+        raise TimeoutError
+
+    monkeypatch.setattr(relay.Relay, "_ask", unanswered)
+    commit = Commit(b"gt", "t", b"token", [Write("create", "users", "a")])
+    with pytest.raises(Conflict):
+        await relay.Relay(None, db.service._submit).submit(commit)
+    await db.records.delete("users", "a")
+    with pytest.raises(Unavailable, match="called it off"):
+        await frozen.service._submit(*sent)
+    assert await listed(db, "users") == {}
+    await db.service._submit(commit)
+    assert list(await listed(db, "users")) == ["a"]
+
+
+@pytest.mark.parametrize("receipts", [1, 256])
+async def test_a_stale_commit_costs_no_call_and_a_repeat_is_not_taken_for_one(
+    process, monkeypatch, receipts
+):
+    monkeypatch.setattr(commits, "RECEIPTS_IN_HOME", receipts)
+    calls = []
+    db = process(lambda: asyncio.sleep(0, calls.append(1)))
+    await db.records.define("users", group="team")
+    await db.records.create("users", {"team": "t"}, id="a")
+
+    def commit(since, key):
+        writes = [Write("patch", "users", "a", {"by": key})]
+        return db.service.commit("t", since, [Read("users", "a")], writes, key)
+
+    for since, key in [(1, "first"), (2, "second"), (1, "first"), (2, "second")]:
+        await commit(since, key)
+    calls.clear()
+    with pytest.raises(Stale):
+        await commit(2, "late")
+    assert calls == []
+    assert await listed(db, "users") == {"a": {"team": "t", "by": "second"}}
 
 
 async def run_bank(process, seed, failure_rate):

@@ -210,6 +210,10 @@ def test_what_a_transaction_cannot_do(store, shop, name):
         store.transact(ann, lambda tx: tx.get(name("plain"), "1"))
     with pytest.raises(Invalid, match="declares no group"):
         store.records.commit(ann, [rillfold.Write("create", name("plain"), "1")])
+    with pytest.raises(Invalid, match="action"):
+        store.records.commit(ann, [rillfold.Write("remove", users, "a")])
+    with pytest.raises(Invalid, match="id"):
+        store.records.commit(ann, [], reads=[rillfold.Read(users, "")])
     with pytest.raises(Invalid, match="must stay"):
         store.records.patch(users, "a", {"user": "bo"})
     with pytest.raises(Invalid, match="has ended"):

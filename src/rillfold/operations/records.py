@@ -243,7 +243,7 @@ async def commit_transaction(store: Store, request: Committing) -> Done:
         raise TooLarge(f"A transaction makes up to {limits.TRANSACTION_WRITES:,} writes.")
     checks.batch(given.reads, "reads")
     writes = checks.each(given.writes, rules.checked)
-    reads = list(dict.fromkeys(given.reads))
+    reads = list(dict.fromkeys(checks.each(given.reads, rules.checked_read)))
     await store.records.commit(request.group, given.version, reads, writes, request.key)
     return Done()
 

@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from rillfold import limits
 from rillfold.engines.contract import Engine, Guarded
 from rillfold.errors import Conflict
 from rillfold.records import homes, rules
@@ -26,8 +27,9 @@ SPACE = "records-claims"
 PATIENCE_S = 0.5
 """How long an unfinished claim is left alone, so that racing writers do not undo each other."""
 FIRST_PAUSE_S = 0.005
+FORMER_HOMES = 8
 
-_CLAIM = b""
+_CLAIM, _FORMER = b"", b"former"
 
 
 class Value(NamedTuple):
@@ -63,8 +65,21 @@ def claim_in(row: Guarded) -> Claim | None:
     return msgspec.msgpack.decode(row.columns[_CLAIM], type=Claim) if row.version else None
 
 
-def columns(claim: Claim) -> dict[bytes, bytes]:
-    return {_CLAIM: msgspec.msgpack.encode(claim)}
+def former(row: Guarded) -> dict[bytes, int]:
+    """The homes that an id has left, each with the time until which it keeps its receipts."""
+    if _FORMER not in row.columns:
+        return {}
+    left = msgspec.msgpack.decode(row.columns[_FORMER], type=dict[bytes, int])
+    return {home: until for home, until in left.items() if until > time.time()}
+
+
+def _changes(value: Value, row: Guarded, ours: Claim) -> dict[bytes, bytes]:
+    changes = {_CLAIM: msgspec.msgpack.encode(ours)}
+    if value.field is None and (theirs := claim_in(row)) and theirs.home != ours.home:
+        left = former(row) | {theirs.home: int(time.time()) + limits.RECEIPT_S}
+        left.pop(ours.home, None)
+        changes[_FORMER] = msgspec.msgpack.encode(dict([*left.items()][-FORMER_HOMES:]))
+    return changes
 
 
 class Claims:
@@ -89,7 +104,8 @@ class Claims:
                         await asyncio.sleep(pause_s)
                         pause_s = min(2 * pause_s, PATIENCE_S / 4)
                         continue
-                if await guarded.swap(SPACE, key, row.version, row.version + 1, columns(ours)):
+                changes = _changes(value, row, ours)
+                if await guarded.swap(SPACE, key, row.version, row.version + 1, changes):
                     return row.version + 1
 
     async def record(self, value: Value, held: Claim) -> None:

@@ -44,6 +44,8 @@ class Coordinator:
 
     async def submit(self, commit: Commit) -> Outcome:
         key = commit.home
+        if row := self._remembered.get(key):
+            _refuse_if_stale(row, commit)
         if (waiting := self._waiting.get(key, 0)) >= limits.QUEUED_COMMITS:
             raise Unavailable("Too many commits are waiting for this group or record.")
         if not waiting:
@@ -58,9 +60,7 @@ class Coordinator:
 
     async def _decide(self, key: bytes, commits: list[Commit]) -> Sequence[Outcome | Exception]:
         guarded = self._engine.guarded
-        row = self._remembered.pop(key, None)
-        if not any(commit.writes for commit in commits):
-            row = None
+        row = self._remembered.get(key) if any(commit.writes for commit in commits) else None
         for round in range(ROUNDS):
             current = row is None
             if row is None:
@@ -95,7 +95,12 @@ class Coordinator:
                     raise Invalid(f"This group has never been at version {commit.since}.")
                 if commit.token in done or not commit.writes:
                     verdicts.append(draft.recall(commit))
+                elif commit.errand in done:
+                    raise Unavailable("The server that sent this commit has called it off.")
                 else:
+                    if commit.calls_off:
+                        draft.call_off(commit.calls_off)
+                        done.add(commit.calls_off)
                     verdicts.append(await draft.add(commit))
                     done.add(commit.token)
             except RillfoldError as error:
@@ -140,7 +145,8 @@ class Coordinator:
     async def _archived(self, draft: Draft, commits: list[Commit]) -> list[bytes]:
         # Each receipt stands for a version, so a commit from a recent snapshot has none out there.
         recent = draft.base.version - len(draft.notes.receipts)
-        tokens = [c.token for c in commits if c.writes and c.since < recent]
+        old = (commit for commit in commits if commit.writes and commit.since < recent)
+        tokens = [token for commit in old for token in (commit.token, commit.errand) if token]
         if not tokens or not draft.notes.archived:
             return []
         places = [_place(draft.key, token) for token in tokens]
@@ -148,9 +154,21 @@ class Coordinator:
         return [token for token, receipt in zip(tokens, found, strict=True) if receipt]
 
     def _remember(self, key: bytes, row: Guarded) -> None:
+        self._remembered.pop(key, None)
         self._remembered[key] = row
         if len(self._remembered) > HOMES_REMEMBERED:
             del self._remembered[next(iter(self._remembered))]
+
+
+def _refuse_if_stale(row: Guarded, commit: Commit) -> None:
+    """A read that is stale stays so. Any past state of the home can therefore refuse a commit,
+    with no engine call and no place in the queue, if it shows that no copy had applied."""
+    if commit.reads and commit.since < row.version:
+        notes = homes.notes(row)
+        complete = not notes.archived or commit.since >= row.version - len(notes.receipts)
+        if complete and commit.token not in notes.receipts:
+            for read in commit.reads:
+                homes.check_unchanged(row, notes.deleted, read, commit.since)
 
 
 def _place(home: bytes, token: bytes) -> tuple[bytes, bytes]:

@@ -85,7 +85,9 @@ class Definer:
     async def _publish(self, collection: Collection, expected: int, version: int) -> Collection:
         key, columns = collection.name.encode(), {b"": catalog.encode(collection)}
         if not await self._engine.guarded.swap(SPACE, key, expected, version, columns):
-            raise Unavailable(f"Another caller is defining {collection.name!r} too.")
+            [(version, theirs)] = await self._engine.guarded.get(SPACE, [key])
+            if collection.changing or theirs != columns:
+                raise Unavailable(f"Another caller is defining {collection.name!r} too.")
         await self._catalog.put(collection, version)
         return collection
 
@@ -164,7 +166,7 @@ class Definer:
         await together(bump(key) for key in list(rows) if key)
         return [
             _Found(id, record.fields, Claim(home, rows[home].version - 1))
-            for id, (home, _) in zip(ids, addresses, strict=True)
+            for id, (home, *_) in zip(ids, addresses, strict=True)
             if home and (record := homes.stored(rows[home], old.name, id))
         ]
 

@@ -26,6 +26,10 @@ class Commit(Struct, frozen=True):
     writes: list[Write] = []
     reads: list[Read] = []
     since: int = 0
+    errand: bytes = b""
+    """Names the copy that is sent to another server."""
+    calls_off: bytes = b""
+    """An errand that went unanswered, and must not apply after this commit has been refused."""
 
 
 class Outcome(Struct, frozen=True):
@@ -73,6 +77,11 @@ class Draft:
         self.row, self.must_swap = row, True
         self.notes.receipts.append(commit.token)
         return Outcome(shown[-1])
+
+    def call_off(self, errand: bytes) -> None:
+        """Gives an errand a receipt, so that its commit is no longer applied."""
+        self.row, self.must_swap = Guarded(self.row.version + 1, self.row.columns), True
+        self.notes.receipts.append(errand)
 
     def recall(self, commit: Commit) -> Outcome:
         """The answer to a commit that has been applied before."""

@@ -2,11 +2,14 @@
 
 Every column starts with the record's *life*: its creation stamp and its creator's token. Only the
 latest life is read, and a delete ends it for good, so no late patch brings part of a record back.
-A write's receipt lands in the same row, and so together with it.
+A write's receipt lands in the same row, and so together with it. A field's value starts with its
+writer's *tag*, which settles a tie of stamps in a way that the record's version can show.
 """
 
+import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +23,7 @@ from rillfold.records.types import Collection, Fields, Versioned, Write, version
 
 DATA, RECEIPT = b"d", b"r"
 LIFE_BYTES = len(DATA) + 8 + rules.TOKEN_BYTES
+TAG_BYTES = 6
 BEGUN, ENDED, REMOVED = b"begun", b"ended", b""
 ENDED_MINOR = 2**128 - 1
 
@@ -31,10 +35,13 @@ class Life(NamedTuple):
     created: int
     stamps: dict[str, int]
     fields: Fields | None
+    tags: int = 0
+    """The sum of its fields' tags."""
 
     def versioned(self, collection: Collection, id: str) -> Versioned:
-        # Any merge that changes a field raises its stamp, and so the sum.
-        minor = sum(stamp - self.created + 1 for stamp in self.stamps.values())
+        # Any merge that changes a field raises its stamp or else its tag, and so the sum.
+        ages = sum(stamp - self.created + 1 for stamp in self.stamps.values())
+        minor = (ages << 8 * TAG_BYTES) + self.tags
         if self.prefix and self.fields is None:
             minor = ENDED_MINOR
         return Versioned(id, version_of(collection, self.created, minor), self.fields)
@@ -57,9 +64,31 @@ def latest(columns: Sequence[Column]) -> Life:
     (head, _, state), *rest = (column for column in columns if column[0].startswith(prefix))
     if head != prefix or state != BEGUN:
         return Life(prefix, created, {}, None)
-    named = [(name[LIFE_BYTES:].decode(), stamp, value) for name, stamp, value in rest]
-    fields = {name: msgspec.json.decode(value) for name, _, value in named if value}
-    return Life(prefix, created, {name: stamp for name, stamp, _ in named}, fields)
+    named = [(name[LIFE_BYTES:].decode(), stamp, value or b"") for name, stamp, value in rest]
+    fields = {name: msgspec.json.decode(v[TAG_BYTES:]) for name, _, v in named if v[TAG_BYTES:]}
+    tags = sum(int.from_bytes(value[:TAG_BYTES]) for _, _, value in named)
+    return Life(prefix, created, {name: stamp for name, stamp, _ in named}, fields, tags)
+
+
+class Turns:
+    """Lets one process's creates and deletes of an id go one by one, so that only one succeeds."""
+
+    def __init__(self) -> None:
+        self._busy: dict[tuple[str, str], asyncio.Event] = {}
+
+    @asynccontextmanager
+    async def take(self, writes: Sequence[Write]) -> AsyncIterator[None]:
+        places = {(each.collection, each.id) for each in writes if each.action != "patch"}
+        while rival := next(filter(None, map(self._busy.get, places)), None):
+            await rival.wait()
+        done = asyncio.Event()
+        self._busy |= dict.fromkeys(places, done)
+        try:
+            yield
+        finally:
+            for place in places:
+                del self._busy[place]
+            done.set()
 
 
 async def write(
@@ -114,19 +143,19 @@ class _Plan:
         elif write.action == "create":
             stamp = max(self._time_us, life.created + 1)
             prefix = DATA + stamp.to_bytes(8) + token
-            changes = [(prefix, stamp, BEGUN), *_columns(write, prefix, stamp)]
+            changes = [(prefix, stamp, BEGUN), *_columns(write, token, prefix, stamp)]
             self.listed.append(listing.cell(self._collection, write.id, stamp, live=True))
         else:
             rules.encode_fields(after)
             # Above whatever the caller can have read, however far ahead its writer's clock was.
             stamp = max(self._time_us, max(life.stamps.values(), default=life.created) + 1)
-            changes = _columns(write, life.prefix, stamp)
+            changes = _columns(write, token, life.prefix, stamp)
         self.cells += [(row, *change, 0) for change in changes]
         self.cells.append((row, RECEIPT + token, 0, b"", self._receipts_expire))
         return (life.fields or {}) if after is None else after
 
 
-def _columns(write: Write, prefix: bytes, stamp: int) -> list[Column]:
+def _columns(write: Write, token: bytes, prefix: bytes, stamp: int) -> list[Column]:
     values = {name: msgspec.json.encode(value) for name, value in write.fields.items()}
     values |= dict.fromkeys(write.remove, REMOVED)
-    return [(prefix + name.encode(), stamp, value) for name, value in values.items()]
+    return [(prefix + name.encode(), stamp, token[:TAG_BYTES] + v) for name, v in values.items()]

@@ -16,6 +16,8 @@ class Address(NamedTuple):
     """None if no group has ever had the id."""
     moves: int = 0
     """Rises when the id is claimed anew."""
+    former: Sequence[bytes] = ()
+    """The homes that it has lately left."""
 
 
 class Reader:
@@ -46,7 +48,7 @@ class Reader:
             if not collection.group:
                 return Address(homes.own_key(collection, id))
             claim = claims.claim_in(row := next(rows))
-            return Address(claim.home if claim else None, row.version)
+            return Address(claim.home if claim else None, row.version, [*claims.former(row)])
 
         return [address(*place) for place in places]
 
@@ -82,7 +84,7 @@ class Reader:
         addresses = await self.locate(places)
         rows = await self.homes(address.home for address in addresses)
         found = []
-        for (collection, id), (home, moves) in zip(places, addresses, strict=True):
+        for (collection, id), (home, moves, _) in zip(places, addresses, strict=True):
             record = homes.stored(rows[home], collection.name, id)
             version = version_of(collection, moves, (record or rows[home]).version)
             found.append(Versioned(id, version, record.fields if record else None))

@@ -1,20 +1,21 @@
 """Sending a group's commits to the server that the router picks, so that they share its queue.
 
 This is advice. If that server is slow to answer, the commit is made here as well, and its receipt
-lets only one of the two apply.
+lets only one of the two apply. It also calls the other copy off, so that a refusal is final.
 """
 
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from rillfold import limits
 from rillfold.cluster import Cluster, Message
 from rillfold.concurrency import logger, within
 from rillfold.errors import RillfoldError, by_code
+from rillfold.records import rules
 from rillfold.records.draft import Commit, Outcome
 
 ANSWER_S = 1.0
@@ -58,7 +59,11 @@ class Relay:
                         asked.set_result(message)
 
     async def submit(self, commit: Commit) -> Outcome:
-        answer = await self._ask(commit) if commit.group else None
+        errand = rules.token(None)
+        try:
+            answer = await self._ask(replace(commit, errand=errand)) if commit.group else None
+        except TimeoutError:
+            return await self._here(replace(commit, calls_off=errand))
         if answer and answer.error:
             raise by_code(answer.error[0])(answer.error[1])
         return answer.outcome if answer and answer.outcome else await self._here(commit)
@@ -77,10 +82,10 @@ class Relay:
         try:
             if not self._send(owner.address, ask):
                 return None
-            with suppress(TimeoutError):
-                return await within(answer, ANSWER_S)
+            return await within(answer, ANSWER_S)
+        except TimeoutError:
             self._shunned[owner.address] = loop.time() + SHUN_S
-            return None
+            raise
         finally:
             del self._asked[ask.id]
 

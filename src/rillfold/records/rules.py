@@ -9,7 +9,7 @@ import msgspec
 
 from rillfold import checks, limits
 from rillfold.errors import Conflict, Invalid, NotFound, TooLarge
-from rillfold.records.types import Collection, Fields, Write
+from rillfold.records.types import Collection, Fields, Read, Write
 
 TOKEN_BYTES = 12
 
@@ -18,6 +18,8 @@ decode_fields = msgspec.json.Decoder(Fields).decode
 
 def checked(write: Write) -> Write:
     """The write with its own copy of the fields, as they will read back."""
+    if write.action not in ("create", "patch", "delete"):
+        raise Invalid(f"A write's action is create, patch or delete, not {write.action!r:.60}.")
     checks.label(write.collection, "collection")
     checks.name(write.id, "id")
     if not isinstance(write.fields, Mapping):
@@ -29,6 +31,13 @@ def checked(write: Write) -> Write:
     if write.action != "patch" and write.remove:
         raise Invalid("Only a patch removes fields.")
     return msgspec.structs.replace(write, fields=decode_fields(encode_fields(dict(write.fields))))
+
+
+def checked_read(read: Read) -> Read:
+    checks.label(read.collection, "collection")
+    if read.id is not None:
+        checks.name(read.id, "id")
+    return read
 
 
 def encode_fields(fields: Fields) -> bytes:

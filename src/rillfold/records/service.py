@@ -42,6 +42,7 @@ class Records:
         self.ids = Ids(engine, node_id)
         self.listeners: list[Announce] = []
         """Each is told the ids that a write may have changed. It must not raise or block."""
+        self._turns = plain.Turns()
         self._reader = Reader(engine, self.catalog)
         self._coordinator = Coordinator(engine, self.catalog, self._announce)
         self._submit: Callable[[Commit], Awaitable[Outcome]] = self._coordinator.submit
@@ -126,9 +127,10 @@ class Records:
         keyed = [(write, rules.token(key, write.action, name, write.id)) for write in writes]
         if not collection.layout:
             try:
-                return await plain.write(
-                    self._engine.rows, self.catalog, collection, keyed, time_us
-                )
+                async with self._turns.take(writes):
+                    return await plain.write(
+                        self._engine.rows, self.catalog, collection, keyed, time_us
+                    )
             finally:
                 self._announce(collection, [write.id for write in writes])
         checks.each(writes, lambda write: _check_declared(collection, write))
@@ -157,18 +159,21 @@ class Records:
     async def _commit_one(
         self, collection: Collection, write: Write, token: bytes
     ) -> Fields | RillfoldError:
-        home: bytes | None
         if write.action == "create" and (group := rules.group_of(collection, write.fields)):
-            home = homes.group_key(group)
+            places = [homes.group_key(group)]
         else:
-            [(home, _)] = await self._reader.locate([(collection, write.id)])
-            group = homes.group_in(home) if home else None
-        if home is None:
-            return rules.missing(collection.name, write.id)
-        try:
-            return (await self._submit(Commit(home, group, token, [write]))).fields
-        except (Conflict, NotFound, TooLarge) as error:
-            return error
+            [address] = await self._reader.locate([(collection, write.id)])
+            # If this is a repeat, its receipt may be in a group that the id has since left.
+            places = [*address.former, address.home] if address.home else []
+        for home in places:
+            try:
+                commit = Commit(home, homes.group_in(home), token, [write])
+                return (await self._submit(commit)).fields
+            except NotFound:
+                continue
+            except (Conflict, TooLarge) as error:
+                return error
+        return rules.missing(collection.name, write.id)
 
     def _announce(self, collection: Collection, ids: list[str]) -> None:
         for listener in self.listeners if ids else ():
