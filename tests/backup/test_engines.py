@@ -54,7 +54,8 @@ async def test_any_space_goes_there_and_back(request, source, other, target, pat
     await source.backup(path)
     await other.restore(path)
     await other.restore(path)
-    expected = ({"roshi", "novel"}, {"unheard"}, {"claims"} if guarded else set())
+    # A restore leaves its own mark in "search", for indexes to catch up.
+    expected = ({"roshi", "novel"}, {"unheard", "search"}, {"claims"} if guarded else set())
     assert await engine_of(other).spaces() == expected
     await other.backup(path)
     await target.restore(path)
