@@ -15,7 +15,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from rillfold.concurrency import Batcher
+from rillfold.concurrency import Batcher, logger
 from rillfold.errors import Unavailable
 from rillfold.logs.contract import RECORD_BYTES, Extent, name_source
 from rillfold.logs.kafka.clients import Clients
@@ -54,7 +54,8 @@ class Topics:
     def __init__(self, clients: Clients) -> None:
         self._clients, self._timeout_s = clients, clients.address.timeout_s
         self._admin: AdminClient | None = None
-        self._cluster_id: str | None = None
+        self._clusters: dict[str, str] = {}
+        """By topic id. Another cluster may come to answer at the same address."""
         self.known: dict[str, list[Extent]] = {}
         """What each topic that exists held when it was last looked at."""
         self._failures: dict[str, Unavailable] = {}
@@ -78,12 +79,13 @@ class Topics:
         return found
 
     async def shapes(self, names: Collection[str]) -> dict[str, Shape | Unavailable]:
-        if self._cluster_id is None:
+        answers = await self._ask(AdminClient.describe_topics, TopicCollection(list(names)))
+        lives = {str(got.topic_id) for got in answers.values() if not isinstance(got, KafkaError)}
+        if new := lives - self._clusters.keys():
             cluster = (await self._ask(_describe_cluster))[""]
             if isinstance(cluster, KafkaError):
                 return dict.fromkeys(names, self._clients.failure("be reached", cluster))
-            self._cluster_id = cluster.cluster_id
-        answers = await self._ask(AdminClient.describe_topics, TopicCollection(list(names)))
+            self._clusters |= dict.fromkeys(new, cluster.cluster_id)
         return {name: self._shape(name, got) for name, got in answers.items()}
 
     async def offsets(
@@ -115,6 +117,13 @@ class Topics:
                 break
         if error is not None and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
             raise self._clients.failure(f"create the topic {name}", error)
+        named = len(self._clients.address.brokers.split(","))
+        if error is None and replicas < min(REPLICAS, named):
+            logger.warning(
+                "The topic %s has a replication factor of %d, since not all %d brokers had joined."
+                " Raise it with kafka-reassign-partitions, and then its min.insync.replicas.",
+                *(name, replicas, named),
+            )
         await self._settle(name, exists=True)
 
     async def delete(self, name: str) -> None:
@@ -188,7 +197,11 @@ class Topics:
             if described.code() in _ABSENT:
                 return Shape([], True)
             return self._clients.failure(f"look at the topic {name}", described)
-        place, life = f"{self._cluster_id} {name}", str(described.topic_id)
+        life = str(described.topic_id)
+        # Our own names are one store's and one region's, so such a topic in a new cluster is a
+        # re-creation. A user's name may be in every region's cluster at once.
+        ours = name.startswith(f"{self._clients.name}-")
+        place = name if ours else f"{self._clusters[life]} {name}"
         leaders = [partition.leader for partition in described.partitions]
         return Shape(
             [name_source(place, life, partition) for partition in range(len(leaders))],
