@@ -4,9 +4,10 @@ import ipaddress
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
-from rillfold.errors import Invalid, suggestion
+from rillfold import urls
+from rillfold.errors import Invalid
 
 DEFAULT_PORT = 9042
 DEFAULT_KEYSPACE = "rillfold"
@@ -14,7 +15,6 @@ DEFAULT_TIMEOUT_S = 5.0
 OPTIONS = ("dc", "timeout", "tls", "ca", "cert", "key", "verify")
 
 _URL = re.compile(r"cassandra://(?:([^@/?]*)@)?([^@/?]+)(?:/([^@?]*))?(?:\?([^@]*))?")
-_HOST = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
 _KEYSPACE = re.compile(r"[a-z][a-z0-9_]{0,47}")
 
 
@@ -58,13 +58,7 @@ def parse(url: str) -> Address:
             f"{keyspace!r} cannot name a keyspace. Use up to 48 lower-case letters, digits and"
             " underscores, starting with a letter."
         )
-    options = dict(parse_qsl(query, keep_blank_values=True))
-    for name, value in options.items():
-        if name not in OPTIONS:
-            hint = suggestion(name, OPTIONS) or f" Its options are {', '.join(OPTIONS)}."
-            raise Invalid(f"A Cassandra store has no option {name!r}.{hint}")
-        if not value:
-            raise Invalid(f"The Cassandra option {name!r} needs a value.")
+    options = urls.options(query, OPTIONS, "Cassandra store")
     user, _, password = login.partition(":")
     return Address(
         hosts,
@@ -79,13 +73,9 @@ def parse(url: str) -> Address:
 
 
 def _hosts(places: str) -> tuple[tuple[str, ...], int]:
-    hosts, ports = [], set()
-    for place in places.split(","):
-        if not (match := _HOST.fullmatch(place)) or not 0 < int(match[3] or 1) < 2**16:
-            raise Invalid("Each Cassandra node is written host, host:port or [IPv6 address]:port.")
-        hosts.append(match[1] or match[2])
-        if match[3]:
-            ports.add(int(match[3]))
+    nodes = urls.hosts(places, "Cassandra node")
+    hosts = [host.strip("[]") for host, _ in nodes]
+    ports = {port for _, port in nodes if port}
     if len(ports) > 1:
         raise Invalid("All the nodes of a Cassandra cluster must listen on one port.")
     return tuple(dict.fromkeys(hosts)), ports.pop() if ports else DEFAULT_PORT
@@ -98,12 +88,8 @@ def _timeout(text: str) -> float:
 
 
 def _tls(options: dict[str, str], hosts: tuple[str, ...]) -> Tls | None:
-    if not options.keys() & {"tls", "ca", "cert", "key", "verify"}:
+    if not urls.wants_tls(options, ("ca", "cert", "key", "verify")):
         return None
-    if options.get("tls", "true") != "true":
-        raise Invalid("Write tls=true, or leave out every TLS option to connect without it.")
-    if ("cert" in options) != ("key" in options):
-        raise Invalid("A client certificate needs both options, cert and key.")
     verify = options.get("verify", "ip" if all(map(_is_ip, hosts)) else "dns")
     if verify not in ("ip", "dns", "ca"):
         raise Invalid(f"The Cassandra option verify is ip, dns or ca, not {verify!r}.")

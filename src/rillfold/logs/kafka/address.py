@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
-from rillfold.errors import Invalid, suggestion
+from rillfold import urls
+from rillfold.errors import Invalid
 
 DEFAULT_PORT = 9092
 DEFAULT_PREFIX = "rillfold"
@@ -24,7 +25,6 @@ _TLS_FILES = {
 OPTIONS = ("partitions", "prefix", "timeout", "session_timeout", "sasl", "tls", *_TLS_FILES)
 
 _URL = re.compile(r"kafka://(?:([^@/?]*)@)?([^@/?]+)/?(?:\?([^@]*))?")
-_HOST = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::([0-9]{1,5}))?")
 _PREFIX = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
@@ -49,31 +49,20 @@ def parse(url: str) -> Address:
             " Percent-encode any @, / or ? in a password."
         )
     login, places, query = match.groups("")
-    options = dict(parse_qsl(query, keep_blank_values=True))
-    for name, value in options.items():
-        if name not in OPTIONS:
-            hint = suggestion(name, OPTIONS) or f" Its options are {', '.join(OPTIONS)}."
-            raise Invalid(f"A Kafka log has no option {name!r}.{hint}")
-        if not value:
-            raise Invalid(f"The Kafka option {name!r} needs a value.")
+    brokers = urls.hosts(places, "Kafka broker")
+    options = urls.options(query, OPTIONS, "Kafka log")
     if not _PREFIX.fullmatch(prefix := options.get("prefix", DEFAULT_PREFIX)):
         raise Invalid("The Kafka option prefix is up to 100 letters, digits, '.', '_' and '-'.")
     sasl, tls = _sasl(login, options), _tls(options)
     protocol = ("sasl_" if sasl else "") + ("ssl" if tls else "plaintext")
     return Address(
-        ",".join(map(_broker, places.split(","))),
+        ",".join(f"{host}:{port or DEFAULT_PORT}" for host, port in brokers),
         prefix,
         _number(options, "partitions", DEFAULT_PARTITIONS, 256),
         _number(options, "timeout", DEFAULT_TIMEOUT_S, 300),
         _number(options, "session_timeout", DEFAULT_SESSION_S, 300),
         {"security.protocol": protocol, **sasl, **tls},
     )
-
-
-def _broker(place: str) -> str:
-    if not (match := _HOST.fullmatch(place)) or not 0 < int(match[2] or 1) < 2**16:
-        raise Invalid("Each Kafka broker is written host, host:port or [IPv6 address]:port.")
-    return f"{match[1]}:{match[2] or DEFAULT_PORT}"
 
 
 def _number(options: dict[str, str], name: str, default: int, most: int) -> int:
@@ -99,12 +88,8 @@ def _sasl(login: str, options: dict[str, str]) -> dict[str, str]:
 
 
 def _tls(options: dict[str, str]) -> dict[str, str]:
-    if not options.keys() & {"tls", *_TLS_FILES}:
+    if not urls.wants_tls(options, _TLS_FILES):
         return {}
-    if options.get("tls", "true") != "true":
-        raise Invalid("Write tls=true, or leave out every TLS option to connect without it.")
-    if ("cert" in options) != ("key" in options):
-        raise Invalid("A client certificate needs both options, cert and key.")
     settings = {"ssl.endpoint.identification.algorithm": "https"}
     for name in _TLS_FILES.keys() & options.keys():
         if not Path(options[name]).is_file():
