@@ -56,7 +56,7 @@ async def test_the_background_fold_rebuilds_from_restored_events(source, target,
     await target.restore(path)
     assert (await target.streams.define("s", CHANGED)).rebuilding
     streams = target.backend.store.streams
-    await streams.fold_some()
+    await streams.background.fold_some()
     stream = await streams.get("s")
     [made] = await read_progress(streams.engine, list(stream.wanted.ids()))
     assert [position.offset for position in made.positions.values()] == [1]

@@ -311,7 +311,7 @@ async def test_a_partition_that_lost_its_end_is_reported(operator, url, tmp_path
                 stream.wanted.metrics["n"], extent.source, Position(folded), None
             )
             await store.engine.rows.write(SPACE, cells)
-            await store.streams.fold_some()
+            await store.streams.background.fold_some()
             answer = await store.streams.query("s", "n", Query(), sketches=False)
             assert (answer.complete_from is not None) == reported
     finally:

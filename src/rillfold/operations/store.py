@@ -136,7 +136,7 @@ class Store:
     def start_folding(self) -> None:
         """Keeps views up to date in the background, in every process that calls this."""
         if self.log:
-            self.start(Job("Folding", lambda: self.streams.fold_some(), FOLD_PAUSE_S))
+            self.start(Job("Folding", lambda: self.streams.background.fold_some(), FOLD_PAUSE_S))
 
     def start_indexing(self) -> None:
         """Keeps this process's search index up to date in the background."""

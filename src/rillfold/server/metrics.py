@@ -49,12 +49,12 @@ _streams_seen: set[str] = set()
 
 
 def render(store: Store) -> bytes:
-    lags = store.streams.lags if store.log else {}
+    lags = store.streams.background.lags if store.log else {}
     _streams_seen.update(lags)
     for stream in _streams_seen:
         lag = lags.get(stream, 0)
         _LAG.labels(stream).set(math.nan if lag is None else lag)
-    for stream, count in store.streams.dead_letters.items() if store.log else ():
+    for stream, count in store.streams.background.dead_letters.items() if store.log else ():
         _DEAD_LETTERS.labels(stream).set(count)
     reachable = [member.reachable for member in store.cluster.members]
     for label, value in (("true", True), ("false", False)):

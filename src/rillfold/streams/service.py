@@ -10,16 +10,17 @@ import msgspec
 from msgspec.structs import replace
 
 from rillfold import checks
-from rillfold.concurrency import compute, logger, within
+from rillfold.concurrency import compute, within
 from rillfold.engines.contract import Engine, prefixed
 from rillfold.errors import Conflict, Invalid, NotFound, RillfoldError, Unavailable, suggestion
 from rillfold.feeds.service import Feeds
-from rillfold.logs.contract import Extent, Log, is_other_life
+from rillfold.logs.contract import Extent, Log
 from rillfold.series import points
 from rillfold.series.types import Points
 from rillfold.stats.query import answer
 from rillfold.stats.types import Answer, Query
-from rillfold.streams import dead_letters, intake, revision, sources
+from rillfold.streams import intake, revision, sources
+from rillfold.streams.background import Background
 from rillfold.streams.catalog import SPACE, Catalog, Lineup, Stream
 from rillfold.streams.definition import Definition
 from rillfold.streams.folder import Folder
@@ -29,32 +30,26 @@ from rillfold.streams.sealed import SealedLog
 from rillfold.streams.series_view import SeriesView
 from rillfold.streams.status import Status
 from rillfold.streams.sweeper import Sweeper, holdings
+from rillfold.streams.switchboard import Switchboard
 from rillfold.streams.types import Load
 from rillfold.streams.views import MetricView, View
 from rillfold.times import from_us, now_us
 
 BYTES_PER_ITEM = 16
 """For judging how much work a body holds before it is read."""
-POLL_S = 0.5
-"""How soon the background fold notices what other processes did."""
 LAG_WAIT_S = 2.0
 """How long a query waits to learn its lag."""
 
 
 class Streams:
     def __init__(self, engine: Engine, log: Log, feeds: Feeds) -> None:
-        self.engine, self._feeds = engine, feeds
+        self.engine = engine
         self.log = log = SealedLog(log, engine)
         self.catalog = Catalog(engine)
         self.folder = Folder(engine, log, feeds)
         self._sweeper = Sweeper(engine, log, feeds, self.catalog)
-        self._published: dict[str, int] = {}
-        self._folded: dict[str, object] = {}
-        self.lags: dict[str, int | None] = {}
-        """For each stream, how many records the background fold last found unfolded, or None if
-        it could not tell."""
-        self.dead_letters: dict[str, int] = {}
-        """For each stream with a source, how many the background fold last counted."""
+        self._switchboard = Switchboard(engine, feeds, self.catalog)
+        self.background = Background(engine, log, self.catalog, self.folder, self._switchboard)
 
     async def get(self, name: str) -> Stream:
         return await self.catalog.get(checks.label(name, "stream"))
@@ -81,7 +76,7 @@ class Streams:
         if not stream.wanted.ids() or (definition, revised.wanted, direct) != same:
             await self._sweeper.register(stream := revised)
             await self.catalog.put(stream)
-        await self._publish(stream)
+        await self._switchboard.publish(stream)
         return stream
 
     async def drop(self, name: str) -> None:
@@ -90,7 +85,7 @@ class Streams:
             name=name, id=stream.id, generation=stream.generation + 1, partitions=0, dropped=True
         )
         await self.catalog.put(ended)
-        await self._publish(ended)
+        await self._switchboard.publish(ended)
         # Elsewhere this takes a scan of the whole store, and is left to the sweeper.
         for held, holding in holdings(stream).items() if self.log.local else ():
             await self._sweeper.free(held, holding)
@@ -122,13 +117,13 @@ class Streams:
             stream, extents, stream.views if view_ids is None else view_ids
         ):
             worked = True
-        return await self._switch(stream, extents) or worked
+        return await self._switchboard.switch(stream, extents) or worked
 
     async def catch_up_layers(self, names: Collection[str]) -> bool:
         worked = False
         for name in names:
             if stream := await self.catalog.latest(name):
-                worked |= await self._publish(stream)
+                worked |= await self._switchboard.publish(stream)
                 if not stream.dropped:
                     # Changed rules are shown only once every view of the stream is ready.
                     unchanged = stream.wanted.layers == stream.serving.layers
@@ -172,52 +167,10 @@ class Streams:
         cell = (key, column, int(load.done), msgspec.json.encode(load), 0)
         await self.engine.rows.write(SPACE, [cell])
 
-    async def fold_some(self) -> None:
-        """One round of the background fold: a run for each view that is behind, or else a wait."""
-        try:
-            streams = await self.catalog.all()
-        except RillfoldError:
-            self.lags, self._folded = dict.fromkeys(self.lags), {}
-            raise
-        for stream in streams:
-            await self._publish(stream)
-        streams = [stream for stream in streams if not stream.dropped]
-        self.lags = {stream.name: self.lags.get(stream.name, 0) for stream in streams}
-        self.dead_letters = {s.name: self.dead_letters.get(s.name, 0) for s in streams if s.letters}
-        worked, failure = False, None
-        topics = [stream.input for stream in streams]
-        for stream, extents in zip(streams, await self.log.share(topics), strict=True):
-            if isinstance(extents, RillfoldError):
-                if self._folded.get(stream.name) is not type(extents):
-                    logger.warning("The stream %r waits for its log: %s", stream.name, extents)
-                self.lags[stream.name], self._folded[stream.name] = None, type(extents)
-                continue
-            if self._folded.get(stream.name) == (state := (stream.stamp, extents)):
-                continue
-            try:
-                if stream.letters:
-                    found = await dead_letters.read(self.engine, stream, 0)
-                    self.dead_letters[stream.name] = found.count
-                progress = await read_progress(self.engine, stream.fed)
-                self.lags[stream.name] = max((made.lag(extents) for made in progress), default=0)
-                await self.folder.note_rewind(
-                    stream, extents, dict(zip(stream.fed, progress, strict=True))
-                )
-                if await self.folder.step(stream, [e for e in extents if e.mine], stream.views):
-                    worked = True
-                elif not await self._switch(stream, extents) and not stream.rebuilding:
-                    self._folded[stream.name] = None if self.lags[stream.name] else state
-            except Exception as error:
-                failure = error  # One stream's trouble must not hold up the others.
-        if failure:
-            raise failure
-        if not worked:
-            await self.log.wait(POLL_S)
-
     async def announce(self, name: str) -> None:
         """Shows a stream that was put straight into the catalog."""
         if stream := await self.catalog.latest(name):
-            await self._switch(stream) or await self._publish(stream)
+            await self._switchboard.switch(stream) or await self._switchboard.publish(stream)
 
     async def sweep(self) -> None:
         await self._sweeper.sweep()
@@ -269,26 +222,3 @@ class Streams:
         except (RillfoldError, TimeoutError):
             return None
         return extents
-
-    async def _switch(self, stream: Stream, extents: Sequence[Extent] = ()) -> bool:
-        """Lets the wanted views serve, once they have all reached their targets."""
-        if not stream.rebuilding:
-            return False
-        progress = await read_progress(self.engine, list(stream.wanted.ids()))
-        present = [extent.source for extent in extents]
-        targets = [
-            target for target in stream.targets.items() if not is_other_life(target[0], present)
-        ]
-        if any(made.at(source).offset < end for made in progress for source, end in targets):
-            return False
-        await self.catalog.put(switched := stream.switched())
-        await self._publish(switched)
-        return True
-
-    async def _publish(self, stream: Stream) -> bool:
-        """Tells feed readers of the stream's layers. Each process does, in case the first died."""
-        if self._published.get(stream.name) == stream.stamp:
-            return False
-        await self._feeds.show_layers(stream.name, stream.stamp, stream.layers())
-        self._published[stream.name] = stream.stamp
-        return True
