@@ -69,7 +69,25 @@ def test_through_cassandra_and_a_farm_and_back(cassandra, kafka, start_farm, tmp
 def test_out_of_cassandra_while_it_takes_and_folds_events(cassandra, kafka, db, tmp_path):
     store, log = cassandra.url(fresh_name()), kafka.url() + "?partitions=3"
     batches, enough = [], threading.Event()
-    with rillfold.open(store, log=log) as busy, ThreadPoolExecutor(1) as pool:
+    with rillfold.open(":memory:", background=False) as first:
+        first.records.define("users", unique=["name"], search=["name"], group="team")
+        users = [({"name": f"ann{n}", "team": f"t{n}"}, str(n)) for n in range(40)]
+        first.records.create_many("users", users)
+        first.records.delete("users", "1")
+        first.backup(tmp_path / "backup")
+        listed = first.records.list("users", limit=50)
+
+    def check_users(db):
+        assert db.records.list("users", limit=50) == listed
+        assert [user.id for user in db.records.search("users", "ann39", wait=True).records] == [
+            "39"
+        ]
+        with pytest.raises(rillfold.Conflict):
+            db.records.create("users", {"name": "ann2", "team": "other"})
+
+    with rillfold.open(store, log=log, search=tmp_path) as busy, ThreadPoolExecutor(1) as pool:
+        assert not busy.restore(tmp_path / "backup").warnings
+        check_users(busy)
         busy.streams.define("plays", moving.PLAYS)
 
         def send():
@@ -90,6 +108,7 @@ def test_out_of_cassandra_while_it_takes_and_folds_events(cassandra, kafka, db, 
             enough.set()
         sending.result()
         db.restore(tmp_path / "backup")
+        check_users(db)
         assert moving.totals(db, "plays", "plays", "user").total() >= 50
         for batch in batches:
             db.streams.send("plays", batch, idempotency_key=str(batch[0]["n"]))

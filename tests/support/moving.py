@@ -18,6 +18,7 @@ PLAYS = {
         },
     },
     "feeds": [{"feed": "user:{user}", "id": "play:{n}", "data": ["track"]}],
+    "series": {"lengths": {"key": "{user}", "data": ["seconds"], "id": "{n}"}},
 }
 ORDERS = {"time": "time", "id": "{n}", "metrics": {"orders": {"aggregate": "count"}}}
 FEEDS = ["home:ann", "user:ann", "user:bo", "user:cy"]
@@ -42,6 +43,7 @@ def begin(db):
     db.streams.define("orders", ORDERS)
     db.streams.define("gone", ORDERS)
     db.streams.drop("gone")
+    db.series.define("heat", span="1h")
     db.feeds.follow("home:ann", "user:bo", time=START)
     db.feeds.follow("home:ann", "user:cy", time=START)
     db.feeds.unfollow("home:ann", "user:cy", time=START + 1)
@@ -68,6 +70,8 @@ def live_on(db, stop):
     db.records.create_many("posts", [({"title": "Hello"}, f"{stop}{n}") for n in "ab"])
     db.records.patch("posts", "0a", {f"seen at {stop}": True})
     db.records.delete("posts", f"{stop}b")
+    db.series.append("heat", "attic", stop, time=at + stop * DAY)
+    db.series.append("heat", "attic", f"corrected at {stop}", time=START, id="first")
     db.values.increment("likes", 3)
     db.values.add("genres", f"genre {stop}", "polka")
     db.values.remove("genres", f"genre {stop - 1}")
@@ -88,6 +92,8 @@ def answers(db):
                     answer = db.stats.query(stream.name, name, by=by, every=every)
                     rows = [(row.time, row.tags, rounded(row.value)) for row in answer.rows]
                     found[stream.name, name, *by, every] = (rows, answer.complete_from)
+    found["heat"] = list(db.series.iterate("heat", "attic"))
+    found["lengths"] = list(db.series.iterate("lengths", "bo", stream="plays"))
     for feed in FEEDS:
         found[feed] = (
             db.feeds.read(feed, limit=1000),

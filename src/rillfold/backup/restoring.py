@@ -4,6 +4,7 @@ Every write merges, so a restore that was cut short can be run again. A stream e
 last, once its views have folded the events that came with them.
 """
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
@@ -27,7 +28,7 @@ from rillfold.backup.frames import (
 from rillfold.backup.saving import describe
 from rillfold.backup.types import Backup, Progress, Retry
 from rillfold.concurrency import in_thread
-from rillfold.engines.contract import Engine
+from rillfold.engines.contract import Engine, Guarded
 from rillfold.streams import catalog, copies
 from rillfold.streams.catalog import Catalog, Stream
 from rillfold.streams.service import Streams
@@ -35,6 +36,8 @@ from rillfold.streams.sweeper import Holding, holdings, note_holdings
 
 CHECKED, WRITTEN = 0.1, 0.95
 """Where the progress bar stands after each pass."""
+SWAPS_AT_ONCE = 32
+"""Each takes several round trips or a sync to disk, which would add up over many records."""
 
 
 class Restore:
@@ -126,10 +129,17 @@ class Restore:
 
     async def _write_guarded(self, frame: GuardedRows) -> None:
         guarded, space = self._engine.guarded, frame.space
-        for key, row in frame.items:
+
+        async def create(key: bytes, row: Guarded) -> None:
             created = await self._retry(partial(guarded.swap, space, key, 0, *row))
             if not created and await self._retry(partial(guarded.get, space, [key])) != [row]:
                 raise guarded_clash(space, key)
+
+        for start in range(0, len(frame.items), SWAPS_AT_ONCE):
+            swaps = (create(*item) for item in frame.items[start : start + SWAPS_AT_ONCE])
+            for failure in await asyncio.gather(*swaps, return_exceptions=True):
+                if failure:
+                    raise failure
 
     async def _bring_in(self, streams: Streams) -> None:
         due = [arrival for arrival in self._arrivals if arrival.due]
