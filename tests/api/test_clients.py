@@ -199,3 +199,11 @@ def test_an_argument_of_the_wrong_kind_is_invalid(db, call):
     db.streams.define("s", COUNT)
     with pytest.raises(Invalid):
         call(db)
+
+
+def test_memory_is_never_a_folders_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with rillfold.open(":memory:", search=":memory:") as db:
+        db.records.define("people", search=["name"])
+        db.records.search("people", "a")
+    assert list(tmp_path.iterdir()) == []

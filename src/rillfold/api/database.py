@@ -21,7 +21,7 @@ from rillfold.api.transactions import RETRY_S, AsyncTransaction, pauses
 from rillfold.api.values import AsyncValues
 from rillfold.backup.types import Backup, Progress
 from rillfold.errors import Invalid
-from rillfold.operations.store import MEMORY, scheme_of
+from rillfold.operations.store import absolute
 
 Result = TypeVar("Result")
 
@@ -144,9 +144,7 @@ def open_async(
     location = None if store is None else os.fspath(store)
     index = None if search is None else os.fspath(search)
     settings = Settings.gather(store=location, log=log, search=index, api_key=api_key)
-    if settings.store != MEMORY and not scheme_of(settings.store):
-        # The store is opened again after a fork and at exit, perhaps from another folder.
-        settings = replace(settings, store=str(Path(settings.store).expanduser().absolute()))
-    if settings.search and not scheme_of(settings.search):
-        settings = replace(settings, search=str(Path(settings.search).expanduser().absolute()))
+    # The store is opened again after a fork and at exit, perhaps from another folder.
+    index = settings.search and absolute(settings.search)
+    settings = replace(settings, store=absolute(settings.store), search=index)
     return AsyncDatabase(Options(settings, retry_s, timeout_s, background))

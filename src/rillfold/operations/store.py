@@ -80,7 +80,7 @@ class Store:
         check_node(node_id)
         index_place = index_place or (INDEX_FOLDER if scheme_of(location) else location)
         if index_place != MEMORY and not is_opensearch(index_place):
-            index_place = _absolute(index_place)
+            index_place = absolute(index_place)
         async with AsyncExitStack() as resources:
             engine, log = await _open_engine(location, resources)
             if log_location:
@@ -217,12 +217,15 @@ async def _open_engine(location: str, resources: AsyncExitStack) -> tuple[Engine
     return engine, log
 
 
-def _absolute(folder: str) -> str:
-    return str(Path(folder).expanduser().absolute())
+def absolute(place: str) -> str:
+    """The same store or index, named so that the current folder does not matter."""
+    if place == MEMORY or scheme_of(place):
+        return place
+    return str(Path(place).expanduser().absolute())
 
 
 def _make_folder(location: str) -> Path:
-    folder = Path(_absolute(location))
+    folder = Path(absolute(location))
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
