@@ -3,8 +3,9 @@
 Usage: python -m benchmarks.records_contention [--clients 32]
 
 The plain loop keeps the balances in one row. It reads at quorum, updates IF the version is the
-same, and starts again if not: at once, or after the same random pause that `transact` takes.
-Both use one driver on the same nodes, in turns. With 2 accounts, any two transfers conflict.
+same, and starts again if not: at once, after the same random pause that `transact` takes, or after
+one so long, up to a second, that one client mostly runs alone.
+All use one driver on the same nodes, in turns. With 2 accounts, any two transfers conflict.
 """
 
 import argparse
@@ -45,7 +46,7 @@ async def plain_loop(session, accounts):
     async def transfer(back_off, client):
         giver, taker = random.sample(range(accounts), 2)
         for pause_s in pauses("plain", 600):
-            await asyncio.sleep(pause_s * back_off)
+            await asyncio.sleep(min(pause_s * back_off, 1))
             with suppress(rillfold.Unavailable):
                 [(version, stored)] = await session.read(select, accounts)
                 balances = json.loads(stored)
@@ -105,8 +106,9 @@ async def main(folder, url, clients):
         for accounts in (100, 2):
             plain, ours = await plain_loop(session, accounts), await transactions(db, accounts)
             ways = {
-                "plain loop": partial(plain, False),
-                "plain loop with pauses": partial(plain, True),
+                "plain loop": partial(plain, 0),
+                "plain loop with pauses": partial(plain, 1),
+                "plain loop, long pauses": partial(plain, 200),
                 "Rillfold, embedded": partial(ours, [db]),
                 "Rillfold, two servers": partial(ours, remote),
             }
@@ -115,12 +117,13 @@ async def main(folder, url, clients):
                 for way, transfer in ways.items():
                     rates[way].append(await rate(transfer, clients))
             medians = {way: statistics.median(each[1:]) for way, each in rates.items()}
-            best = max(median for way, median in medians.items() if way.startswith("plain"))
+            prompt = max(medians["plain loop"], medians["plain loop with pauses"])
             for way, median in medians.items():
                 rounds = ", ".join(f"{each:.0f}" for each in rates[way][1:])
                 print(
                     f"{accounts:3} accounts  {way:23} {median:6.0f}/s ({rounds})"
-                    f"  {median / best:.1f} x the better plain loop",
+                    f"  {median / prompt:.1f} x the better prompt loop,"
+                    f" {median / medians['plain loop, long pauses']:.1f} x long pauses",
                     flush=True,
                 )
         await session.close()
