@@ -97,7 +97,11 @@ class Database:
         self, synchronous: str = "FULL", wait_s: float = LOCK_WAIT_S
     ) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path, wait_s, isolation_level=None, check_same_thread=False, cached_statements=512
+            self._path,
+            timeout=wait_s,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
         )
         connection.executescript(
             f"PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = ON;"
