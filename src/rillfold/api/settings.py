@@ -9,6 +9,7 @@ import msgspec
 from rillfold.errors import Invalid, suggestion
 
 FILE = Path("rillfold.toml")
+"""Unless `RILLFOLD_CONFIG` names another."""
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,9 +40,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def gather(cls, **given: Any) -> Self:
         """An argument of None is not given."""
         names = cls.__struct_fields__
-        found = read_document(FILE) if FILE.is_file() else {}
+        file = Path(named) if (named := os.environ.get("RILLFOLD_CONFIG")) else FILE
+        found = read_document(file) if named or file.is_file() else {}
         for name in found.keys() - set(names):
-            raise Invalid(f"{FILE} has an unknown setting {name!r}.{suggestion(name, names)}")
+            raise Invalid(f"{file} has an unknown setting {name!r}.{suggestion(name, names)}")
         found |= {name: v for name in names if (v := os.environ.get(f"RILLFOLD_{name.upper()}"))}
         found |= {name: value for name, value in given.items() if value is not None}
         for name in (name for name, value in found.items() if value == ""):

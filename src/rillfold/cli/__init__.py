@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from rillfold import __version__
 from rillfold.errors import RillfoldError
@@ -19,6 +20,7 @@ COMMANDS = {
     "drop": ("streams", "Drop a stream and all that it made."),
     "stats": ("stats", "Query a metric."),
     "feed": ("feeds", "Show a page of a feed."),
+    "follow": ("follow", "Import a file of who follows whom."),
     "search": ("search", "Find records by words, prefixes or substrings."),
     "reindex": ("search", "Rebuild a collection's search index."),
     "series": ("series", "Define, append to and read time series."),
@@ -29,6 +31,7 @@ COMMANDS = {
     "value": ("values", "Show or change a replicated value."),
     "roshi-server": ("roshi", "Stand in for Roshi's server."),
     "roshi-walker": ("roshi", "Stand in for Roshi's walker."),
+    "completion": ("completion", "Print a shell's script for completing with Tab."),
 }
 """Each command's module and summary. A module is imported only when its command runs."""
 
@@ -47,6 +50,11 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        named = (name for name in COMMANDS if name.startswith(incomplete))
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [CompletionItem(name, help=COMMANDS[name][1]) for name in named] + options
 
     def invoke(self, ctx: click.Context) -> Any:
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

@@ -1,7 +1,7 @@
 """What several commands take, and opening the store that they name."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ import click
 
 from rillfold.api import blocking
 from rillfold.api.settings import Settings
-from rillfold.errors import Invalid, NotFound
+from rillfold.errors import Invalid, NotFound, RillfoldError
 from rillfold.operations.store import MEMORY, scheme_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -18,6 +18,9 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 RETRY_S = 3.0
 TIMEOUT_S = 600.0
 """A load or a query may wait for a long fold."""
+
+PATH = click.Path(readable=False, path_type=Path)
+"""Completes as a file's name. The command itself says what is wrong with the file."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, as over HTTP.")
 index_option = click.option(
@@ -63,3 +66,24 @@ def connect(*, create: bool = False, retry_s: float = RETRY_S, **given: Any) -> 
         timeout_s=TIMEOUT_S,
         background=False,
     )
+
+
+def completing(
+    names: Callable[[blocking.Database, dict[str, Any]], Iterable[str]],
+) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Completes an argument from the store, given the arguments before it."""
+
+    def complete(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
+        given = {name: context.params.get(name) for name in ("store", "log", "api_key", "plugin")}
+        try:
+            with connect(retry_s=0, **given) as db:
+                return [name for name in names(db, context.params) if name.startswith(begun)]
+        except RillfoldError:
+            return []
+
+    return complete
+
+
+stream_argument = click.argument(
+    "stream", shell_complete=completing(lambda db, _: [stream.name for stream in db.streams.list()])
+)
