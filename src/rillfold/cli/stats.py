@@ -5,14 +5,19 @@ from typing import Any, get_args
 
 import click
 
-from rillfold.cli.options import connect, json_option, store_options
+from rillfold.api.blocking import Database
+from rillfold.cli.options import completing, connect, json_option, store_options, stream_argument
 from rillfold.cli.render import BLANK, bars, cell, note, print_json, print_table
 from rillfold.stats.types import Answer, Grain, Query, Row
 
 
+def _metrics(db: Database, given: dict[str, Any]) -> list[str]:
+    return list(db.streams.get(given["stream"]).definition.metrics)
+
+
 @click.command()
-@click.argument("stream")
-@click.argument("metric", required=False)
+@stream_argument
+@click.argument("metric", required=False, shell_complete=completing(_metrics))
 @click.option("--from", "start", metavar="TIME", help="RFC 3339, a date or epoch seconds.")
 @click.option("--to", "stop", metavar="TIME", help="The end, which is not included.")
 @click.option("--last", metavar="LENGTH", help="Such as 24h or 7d, snapped to buckets.")
