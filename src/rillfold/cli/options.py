@@ -74,7 +74,8 @@ def completing(
     """Completes an argument from the store, given the arguments before it."""
 
     def complete(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
-        given = {name: context.params.get(name) for name in ("store", "log", "api_key", "plugin")}
+        options = ("store", "log", "api_key", "plugin")
+        given: dict[str, Any] = {name: context.params.get(name) for name in options}
         try:
             with connect(retry_s=0, **given) as db:
                 return [name for name in names(db, context.params) if name.startswith(begun)]
