@@ -1,0 +1,1 @@
+"""Places that hold named files, and blobs that are erasure-coded across three of them."""

@@ -1,0 +1,183 @@
+"""A folder as a place."""
+
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from rillfold import limits
+from rillfold.cold.place import Content, Entry, Place, check_path, gathered
+from rillfold.concurrency import in_thread
+from rillfold.errors import NotFound, Unavailable
+
+Result = TypeVar("Result")
+
+WRITE_BYTES = limits.MIB
+READ_BYTES = 2 * limits.MIB
+LISTED_AT_ONCE = 500
+THREADS = 8
+DRAFT = ".rillfold-partial-"
+LOCKING_S = 60
+"""An empty draft that is younger than this may be about to be locked by its writer."""
+
+
+class Folder(Place):
+    """A file is written as a hidden draft, synced and renamed. Only its owner can read it."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.root = Path(location).expanduser().absolute()
+        self.location = str(self.root)
+        # Its own threads, so that a disk that hangs holds up nothing else.
+        self._threads = ThreadPoolExecutor(THREADS, "rillfold-folder")
+
+    async def put(self, name: str, content: Content) -> list[str]:
+        target = self.root / check_path(name)
+        draft = await self._run(partial(_Draft, self.root))
+        try:
+            async for run in gathered(content, WRITE_BYTES):
+                await self._run(partial(draft.write, run))
+            await self._run(partial(draft.publish, target))
+        except BaseException:
+            with suppress(Unavailable):
+                await self._run(draft.discard)
+            raise
+        return []
+
+    async def get(
+        self, name: str, start: int = 0, end: int | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        def take(file: BinaryIO) -> bytes:
+            size = READ_BYTES if end is None else max(0, min(READ_BYTES, end - start))
+            return os.pread(file.fileno(), size, start)
+
+        def begin() -> tuple[BinaryIO, bytes]:
+            try:
+                file = (self.root / check_path(name)).open("rb", buffering=0)
+            except FileNotFoundError:
+                raise NotFound(f"There is no file {name} in {self.location}.") from None
+            return file, take(file)
+
+        file, piece = await self._run(begin)
+        with file:
+            while piece:
+                yield piece
+                start += len(piece)
+                piece = b"" if start == end else await self._run(partial(take, file))
+
+    async def delete(self, name: str) -> list[str]:
+        await self._run(partial(self._delete, self.root / check_path(name)))
+        return []
+
+    async def sweep(self) -> None:
+        await self._run(self._sweep)
+
+    async def mount_point(self) -> str:
+        """Where the file system that holds the folder, or would hold it, is mounted."""
+
+        def find() -> str:
+            real = self.root.resolve()
+            return str(next(path for path in (real, *real.parents) if path.is_mount()))
+
+        return await self._run(find)
+
+    async def list(self, folder: str = "", after: str = "") -> AsyncGenerator[Entry, None]:
+        entries = self._walk(f"{check_path(folder)}/" if folder else "", after)
+        while True:
+            batch = await self._run(lambda: [*islice(entries, LISTED_AT_ONCE)])
+            for entry in batch:
+                yield entry
+            if len(batch) < LISTED_AT_ONCE:
+                return
+
+    def _walk(self, prefix: str, after: str) -> Iterator[Entry]:
+        try:
+            with os.scandir(self.root / prefix) as found:
+                children = {prefix + child.name + "/" * child.is_dir(): child for child in found}
+        except FileNotFoundError:
+            return
+        for name, child in sorted(children.items()):
+            if name.endswith("/"):
+                if name >= after[: len(name)]:
+                    yield from self._walk(name, after)
+            elif name > after and not name.startswith(DRAFT):
+                with suppress(FileNotFoundError):
+                    yield Entry(name, child.stat().st_size)
+
+    def _delete(self, path: Path) -> None:
+        with suppress(FileNotFoundError):
+            path.unlink()
+            _sync_folder(path.parent)
+        with suppress(OSError):  # The first folder that is not empty ends it.
+            while (path := path.parent) != self.root:
+                path.rmdir()
+
+    def _sweep(self) -> None:
+        for path in self.root.glob(f"{DRAFT}*"):
+            with suppress(FileNotFoundError, BlockingIOError), path.open("r+b") as file:
+                found = os.fstat(file.fileno())
+                if found.st_size or time.time() - found.st_mtime > LOCKING_S:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+
+    async def _run(self, work: Callable[[], Result]) -> Result:
+        try:
+            return await in_thread(work, self._threads)
+        except OSError as error:
+            raise Unavailable(f"{self.location}: {error.strerror or error}.") from error
+
+
+class _Draft:
+    """It is locked for as long as its writer lives."""
+
+    def __init__(self, root: Path) -> None:
+        _make_folder(root)
+        handle, name = tempfile.mkstemp(prefix=DRAFT, dir=root)
+        self._path, self._file = Path(name), os.fdopen(handle, "wb")
+        fcntl.flock(handle, fcntl.LOCK_EX)
+
+    def write(self, run: list[bytes]) -> None:
+        start = self._file.tell()
+        self._file.writelines(run)
+        if start and hasattr(os, "posix_fadvise"):
+            # Linux starts writing at once, so that the final sync has little left to wait for.
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def publish(self, target: Path) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        while self._path.stat():
+            # A delete takes away the folders that it leaves empty, perhaps just now.
+            with suppress(FileNotFoundError):
+                _make_folder(target.parent)
+                self._path.replace(target)
+                break
+        self._file.close()
+        with suppress(FileNotFoundError):
+            _sync_folder(target.parent)
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self._file.close()
+
+
+def _make_folder(path: Path) -> None:
+    if not path.is_dir():
+        _make_folder(path.parent)
+        with suppress(FileExistsError):
+            path.mkdir()
+        _sync_folder(path.parent)
+
+
+def _sync_folder(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
