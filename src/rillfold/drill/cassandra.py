@@ -1,16 +1,22 @@
 """A local Apache Cassandra cluster, for drills, tests and benchmarks."""
 
 import json
+import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from rillfold.drill.jvm import PASSWORD, Ensemble, Java, Keystore, classpath, java
 from rillfold.drill.processes import free_port
+from rillfold.drill.proxy import FaultProxy
 
 VERSION = "5.0.9"
 JAMM_JAR = "jamm-0.4.0.jar"
 MAIN_CLASS = "org.apache.cassandra.service.CassandraDaemon"
+
+REPLACEMENT_DELAY_MS = 5000
+"""How long a replacement listens to gossip before it picks the nodes to stream from."""
 
 ONE_NODE = (("dc1", "rack1"),)
 THREE_RACKS = (("dc1", "rack1"), ("dc1", "rack2"), ("dc1", "rack3"))
@@ -43,7 +49,8 @@ class Cassandra(Ensemble):
 
     With `auth`, clients log in as `USER`. With `tls`, they must speak TLS and trust `ca_file`.
     `tuned` turns on the optimising compiler and a larger heap, for benchmarks. `settings` are
-    added to every node's cassandra.yaml.
+    added to every node's cassandra.yaml. With `proxied`, clients and other nodes reach each node
+    through fault proxies.
     """
 
     def __init__(
@@ -54,6 +61,7 @@ class Cassandra(Ensemble):
         auth: bool = False,
         tls: bool = False,
         tuned: bool = False,
+        proxied: bool = False,
         settings: dict[str, Any] | None = None,
     ) -> None:
         # Drivers expect a cluster's nodes to share a port, so each takes its own address.
@@ -62,17 +70,24 @@ class Cassandra(Ensemble):
         self.auth = auth
         keystore = Keystore(folder, self.hosts) if tls else None
         self.ca_file = keystore and keystore.ca_file
-        shared = _settings(self.port, free_port(), auth, keystore) | (settings or {})
-        self.nodes = []
+        self._gossip_port = free_port()
+        shared = _settings(self.port, self._gossip_port, auth, keystore) | (settings or {})
+        self.nodes, proxies = [], []
         for index, (host, (dc, rack)) in enumerate(zip(self.hosts, places, strict=True)):
             token = -(2**63) + (2 * index + 1) * 2**63 // len(places)
-            own = {"listen_address": host, "rpc_address": host, "initial_token": str(token)}
+            bound = f"127.0.1.{index + 1}" if proxied else host
+            own = {"listen_address": bound, "rpc_address": bound, "initial_token": str(token)}
+            own |= {"broadcast_address": host, "broadcast_rpc_address": host}
             home = folder / f"cassandra-{index}"
             (home / "triggers").mkdir(parents=True)
             (home / "cassandra.yaml").write_text(json.dumps(shared | own))
             (home / "cassandra-rackdc.properties").write_text(f"dc={dc}\nrack={rack}\n")
             (home / "logback.xml").write_text(_LOGBACK)
             self.nodes.append(_node(home, len(places), tuned))
+            if proxied:
+                ports = self.port, self._gossip_port
+                proxies.append([FaultProxy(p, target_host=bound, port=p, host=host) for p in ports])
+        self.proxies = proxies
 
     def start(self) -> Self:
         super().start()
@@ -81,6 +96,31 @@ class Cassandra(Ensemble):
             made = b"Created default superuser role"
             self.nodes[0].wait_until(lambda: any(made in n.log.read_bytes() for n in self.nodes))
         return self
+
+    def wipe(self, index: int) -> None:
+        """Kills a node and deletes its data. It next starts as its own replacement, which
+        streams the data from the other nodes before it serves."""
+        node, host = self.nodes[index], self.hosts[index]
+        node.kill()
+        for name in ("data", "commitlog", "hints", "saved_caches"):
+            shutil.rmtree(node.home / name)
+        file = node.home / "cassandra.yaml"
+        others = [other for other in self.hosts if other != host]
+        changes = {"auto_bootstrap": True, "seed_provider": _seeds(others, self._gossip_port)}
+        file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+        node.command[-1:] = [
+            f"-Dcassandra.replace_address_first_boot={host}:{self._gossip_port}",
+            f"-Dcassandra.ring_delay_ms={REPLACEMENT_DELAY_MS}",
+            MAIN_CLASS,
+        ]
+
+    def whole(self) -> bool:
+        """Whether every node sees the others up, and keeps no writes that one of them missed."""
+        for node in self.nodes:
+            peers = dict(re.findall(r"InetAddress (\S+) is now (UP|DOWN)", node.output()))
+            if list(peers.values()) != ["UP"] * (len(self.nodes) - 1):
+                return False
+        return not any(any(node.home.glob("hints/*.hints")) for node in self.nodes)
 
     def url(self, keyspace: str = "rillfold", dc: str | None = None) -> str:
         """The value of `--store` for this cluster."""
@@ -95,12 +135,7 @@ def _settings(port: int, gossip_port: int, auth: bool, keystore: Keystore | None
         "cluster_name": f"rillfold-{gossip_port}",
         "partitioner": "org.apache.cassandra.dht.Murmur3Partitioner",
         "endpoint_snitch": "GossipingPropertyFileSnitch",
-        "seed_provider": [
-            {
-                "class_name": "org.apache.cassandra.locator.SimpleSeedProvider",
-                "parameters": [{"seeds": f"127.0.0.1:{gossip_port}"}],
-            }
-        ],
+        "seed_provider": _seeds(["127.0.0.1"], gossip_port),
         "storage_port": gossip_port,
         "native_transport_port": port,
         "start_native_transport": True,
@@ -133,6 +168,12 @@ def _settings(port: int, gossip_port: int, auth: bool, keystore: Keystore | None
             "store_type": "PKCS12",
         }
     return settings
+
+
+def _seeds(hosts: Sequence[str], port: int) -> list[dict[str, Any]]:
+    seeds = ",".join(f"{host}:{port}" for host in hosts)
+    provider = "org.apache.cassandra.locator.SimpleSeedProvider"
+    return [{"class_name": provider, "parameters": [{"seeds": seeds}]}]
 
 
 def _node(home: Path, count: int, tuned: bool) -> Java:

@@ -3,13 +3,13 @@
 import fcntl
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 from rillfold.drill.processes import Process
-from rillfold.errors import Unavailable, Unsupported
+from rillfold.drill.proxy import FaultProxy
+from rillfold.errors import Unsupported
 
 START_TIMEOUT_S = 240
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
@@ -23,13 +23,20 @@ def missing_tools() -> list[str]:
     return [tool for tool in ("java", "keytool", "mvn") if not shutil.which(tool)]
 
 
-def run(*command: str | Path) -> None:
-    """Runs one of the Java tools to its end."""
+def require_tools() -> None:
     if missing := missing_tools():
-        raise Unsupported(f"Install Java 17 and Maven: {', '.join(missing)} not found.")
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise Unavailable(f"{command[0]} failed:\n{(done.stdout + done.stderr)[-4000:]}")
+        raise Unsupported(
+            f"Cassandra and Kafka need Java 17 and Maven, and the PATH has no {', '.join(missing)}."
+            " Install them, as with `apt install openjdk-17-jre-headless maven`."
+        )
+
+
+def run(folder: Path, *command: str | Path) -> None:
+    """Runs one of the Java tools to its end, with its log in `folder`."""
+    require_tools()
+    with Process(command, folder / "tools.log") as tool:
+        if tool.wait(None):
+            raise tool.failure("failed")
 
 
 def classpath(*artifacts: str) -> Path:
@@ -43,7 +50,8 @@ def classpath(*artifacts: str) -> Path:
         if not (home / "lib").exists():
             (home / "pom.xml").write_text(_pom(coordinates))
             options = ["-DincludeScope=runtime", f"-DoutputDirectory={home / 'partial'}"]
-            run("mvn", "--batch-mode", "--quiet", "--file", home / "pom.xml", COPY_JARS, *options)
+            maven = ["mvn", "--batch-mode", "--quiet", "--file", str(home / "pom.xml")]
+            run(home, *maven, COPY_JARS, *options)
             (home / "partial").rename(home / "lib")
     return home / "lib"
 
@@ -78,7 +86,10 @@ class Java(Process):
     """A Java server. It is ready once it has logged each text in `ready` that many times."""
 
     def __init__(self, home: Path, command: Sequence[str], ready: Mapping[str, int]) -> None:
+        # Libraries unpack native code into the temporary folder, and a kill would leave it there.
+        command = [command[0], f"-Djava.io.tmpdir={home}", *command[1:]]
         super().__init__(command, home / "server.log", cwd=home)
+        self.home = home
         self._ready = ready
         self._log_start = 0
 
@@ -86,15 +97,19 @@ class Java(Process):
         self._log_start = self.log.stat().st_size if self.log.exists() else 0
         return super().start()
 
-    def logged(self, text: str) -> int:
-        """How often the server has logged `text` since it last started."""
+    def output(self) -> str:
+        """What the server has logged since it last started."""
         with self.log.open("rb") as log:
             log.seek(self._log_start)
-            return log.read().count(text.encode())
+            return log.read().decode(errors="replace")
+
+    def logged(self, text: str) -> int:
+        return self.output().count(text)
 
     def wait_ready(self) -> Self:
         def ready() -> bool:
-            return all(self.logged(text) >= times for text, times in self._ready.items())
+            output = self.output()
+            return all(output.count(text) >= times for text, times in self._ready.items())
 
         return self.wait_until(ready, START_TIMEOUT_S)
 
@@ -108,6 +123,8 @@ class Ensemble:
     """The servers of one cluster. In `with`, they are ready on entry and killed on exit."""
 
     nodes: list[Java]
+    proxies: Sequence[Sequence[FaultProxy]] = ()
+    """If the cluster is proxied, one for each port of each node, with the clients' port first."""
 
     def start(self) -> Self:
         """Starts the nodes that are not running, wakes frozen ones, and waits for them all."""
@@ -125,11 +142,17 @@ class Ensemble:
         for node in self.nodes:
             node.kill()
 
+    def close(self) -> None:
+        self.kill()
+        for proxies in self.proxies:
+            for proxy in proxies:
+                proxy.close()
+
     def __enter__(self) -> Self:
         return self.start()
 
     def __exit__(self, *exception: object) -> None:
-        self.kill()
+        self.close()
 
 
 class Keystore:
@@ -141,5 +164,6 @@ class Keystore:
         self.ca_file = folder / "ca.pem"
         store = ["-alias", "server", "-keystore", str(self.file), "-storepass", PASSWORD]
         names = "san=" + ",".join(f"ip:{host}" for host in hosts)
-        run("keytool", "-genkeypair", "-keyalg", "EC", "-dname", "CN=local", "-ext", names, *store)
-        run("keytool", "-exportcert", "-rfc", "-file", self.ca_file, *store)
+        key = ["-keyalg", "EC", "-dname", "CN=local", "-ext", names]
+        run(folder, "keytool", "-genkeypair", *key, *store)
+        run(folder, "keytool", "-exportcert", "-rfc", "-file", self.ca_file, *store)

@@ -1,16 +1,19 @@
 """A local Apache Kafka cluster in KRaft mode, for drills, tests and benchmarks."""
 
 import base64
+import shutil
 import uuid
 from pathlib import Path
 from typing import Any
 
 from rillfold.drill.jvm import PASSWORD, Ensemble, Java, Keystore, classpath, java, run
 from rillfold.drill.processes import LOOPBACK, free_port
+from rillfold.drill.proxy import FaultProxy
 
 ARTIFACTS = ("org.apache.kafka:kafka_2.13:4.4.0", "org.slf4j:slf4j-simple:1.7.36")
 
 USER = "rillfold"
+LISTENERS = ("CLIENT", "BROKER", "CONTROLLER")
 
 
 class Kafka(Ensemble):
@@ -18,7 +21,8 @@ class Kafka(Ensemble):
 
     With `sasl`, clients log in as `USER` with `PASSWORD`, by PLAIN or SCRAM. With `tls`, they must
     speak TLS and trust `ca_file`. `tuned` turns on the optimising compiler, for benchmarks.
-    `settings` are added to every broker's server.properties.
+    `settings` are added to every broker's server.properties. With `proxied`, clients and other
+    brokers reach each broker through fault proxies.
     """
 
     def __init__(
@@ -29,11 +33,15 @@ class Kafka(Ensemble):
         sasl: bool = False,
         tls: bool = False,
         tuned: bool = False,
+        proxied: bool = False,
         settings: dict[str, Any] | None = None,
     ) -> None:
         self.sasl = sasl
-        self.addresses = [f"{LOOPBACK}:{free_port()}" for _ in range(brokers)]
-        controllers = [f"{LOOPBACK}:{free_port()}" for _ in range(brokers)]
+        bound = [[free_port() for _ in LISTENERS] for _ in range(brokers)]
+        self.proxies = [[FaultProxy(port) for port in ports] for ports in bound if proxied]
+        dialled = [[proxy.port for proxy in proxies] for proxies in self.proxies] or bound
+        self.addresses = [f"{LOOPBACK}:{ports[0]}" for ports in dialled]
+        controllers = [f"{LOOPBACK}:{ports[-1]}" for ports in dialled]
         keystore = Keystore(folder, [LOOPBACK]) if tls else None
         self.ca_file = keystore and keystore.ca_file
         shared = _settings(controllers) | _security(sasl, keystore) | (settings or {})
@@ -45,23 +53,20 @@ class Kafka(Ensemble):
             for bits in ((256, 512) if sasl else ())
         ]
         self.nodes = []
-        for index, (address, controller) in enumerate(
-            zip(self.addresses, controllers, strict=True)
-        ):
+        for index in range(brokers):
             home = folder / f"kafka-{index}"
             home.mkdir(parents=True)
-            listeners = f"CLIENT://{address},BROKER://{LOOPBACK}:{free_port()}"
             own = {
                 "node.id": index,
                 "broker.rack": f"rack{index + 1}",
-                "listeners": f"{listeners},CONTROLLER://{controller}",
-                "advertised.listeners": listeners,
+                "listeners": _listeners(bound[index]),
+                "advertised.listeners": _listeners(dialled[index]),
                 "log.dirs": home / "data",
             }
             config = home / "server.properties"
             config.write_text("".join(f"{key}={value}\n" for key, value in (shared | own).items()))
             storage = ["kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", str(config)]
-            run(*java(jars), *storage, *logins)
+            run(home, *java(jars), *storage, *logins)
             command = [*java(jars, heap_mb=512, tuned=tuned), "kafka.Kafka", str(config)]
             self.nodes.append(Java(home, command, ready={"Kafka Server started": 1}))
 
@@ -70,10 +75,36 @@ class Kafka(Ensemble):
         """The value of a client's `bootstrap.servers`."""
         return ",".join(self.addresses)
 
+    def wipe(self, index: int) -> None:
+        """Kills a broker and deletes its partitions. It keeps its seat among the controllers."""
+        self.nodes[index].kill()
+        for entry in (self.nodes[index].home / "data").iterdir():
+            if entry.is_dir() and not entry.name.startswith("__cluster_metadata"):
+                shutil.rmtree(entry)
+
+    def whole(self) -> bool:
+        """Whether every broker is in the cluster, and every replica is in sync."""
+        from confluent_kafka import KafkaException
+        from confluent_kafka.admin import AdminClient
+
+        admin = AdminClient({"bootstrap.servers": self.bootstrap, "log_level": 0})
+        try:
+            cluster = admin.list_topics(timeout=2)
+        except KafkaException:
+            return False
+        partitions = [each for t in cluster.topics.values() for each in t.partitions.values()]
+        in_sync = all(len(each.isrs) == len(each.replicas) for each in partitions)
+        return in_sync and len(cluster.brokers) == len(self.nodes)
+
     def url(self) -> str:
         """The value of `--log` for this cluster."""
         login = f"{USER}:{PASSWORD}@" if self.sasl else ""
         return f"kafka://{login}{self.bootstrap}" + (f"?ca={self.ca_file}" if self.ca_file else "")
+
+
+def _listeners(ports: list[int]) -> str:
+    pairs = zip(LISTENERS, ports, strict=True)
+    return ",".join(f"{name}://{LOOPBACK}:{port}" for name, port in pairs)
 
 
 def _settings(controllers: list[str]) -> dict[str, Any]:

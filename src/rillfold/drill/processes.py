@@ -1,4 +1,4 @@
-"""Child processes that can be killed, frozen and restarted, and loopback ports for them.
+"""Child processes that can be killed, frozen and restarted, and ports and folders for them.
 
 A `Process` signals only the child that it started.
 """
@@ -7,8 +7,10 @@ import os
 import signal
 import socket
 import subprocess
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -40,6 +42,31 @@ def listening(port: int, host: str = LOOPBACK) -> bool:
     return True
 
 
+def _guardian(script: str, *arguments: str) -> subprocess.Popen[bytes]:
+    """A shell in a process group of its own. Its input ends without a line if this process dies."""
+    command = ["/bin/sh", "-c", f"trap '' HUP INT TERM; {script}", *arguments]
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
+    )
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder, which is removed however abruptly this process ends."""
+    folder = Path(tempfile.gettempdir(), f"rillfold-drill-{os.urandom(8).hex()}")
+    # The pause lets the processes that write there be killed first.
+    guardian = _guardian('read -r _ || sleep 1; rm -rf -- "$0"', str(folder))
+    try:
+        folder.mkdir(mode=0o700)
+        yield folder
+    finally:
+        guardian.communicate(b"\n")
+
+
 class Process:
     """A command that runs in the background, with its output appended to `log`.
 
@@ -52,13 +79,14 @@ class Process:
         command: Sequence[str | Path],
         log: Path,
         *,
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str | None] | None = None,
         cwd: Path | None = None,
     ) -> None:
-        """`env` is added to this process's environment."""
+        """`env` is added to this process's environment, and None takes a variable out."""
         self.command = [str(word) for word in command]
         self.log = log
-        self._env = {**os.environ, **(env or {})}
+        merged = {**os.environ, **(env or {})}
+        self._env = {name: value for name, value in merged.items() if value is not None}
         self._cwd = cwd
         self._child: subprocess.Popen[bytes] | None = None
         self._guardian: subprocess.Popen[bytes] | None = None
@@ -78,6 +106,8 @@ class Process:
         if self.running:
             raise RuntimeError(f"{self.command[0]} is already running")
         self.log.parent.mkdir(parents=True, exist_ok=True)
+        # The child is born into its guardian's group, so it is never unguarded.
+        self._guardian = _guardian("read -r _ || kill -9 0")
         with self.log.open("ab") as log:
             self._child = subprocess.Popen(
                 self.command,
@@ -86,10 +116,8 @@ class Process:
                 stderr=subprocess.STDOUT,
                 env=self._env,
                 cwd=self._cwd,
+                process_group=self._guardian.pid,
             )
-        # Its input ends without a line only if this process dies before the child.
-        guard = ["/bin/sh", "-c", 'read -r _ || kill -9 "$0"', str(self._child.pid)]
-        self._guardian = subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True)
         return self
 
     def wait_until(self, ready: Callable[[], object], timeout_s: float = 60) -> Self:
@@ -103,11 +131,14 @@ class Process:
             else:
                 time.sleep(POLL_S)
                 continue
-            tail = self.log.read_bytes()[-LOG_TAIL_BYTES:].decode(errors="replace")
-            raise Unavailable(f"{self.command[0]} {problem}. Its log ends:\n{tail}")
+            raise self.failure(problem)
         return self
 
-    def wait(self, timeout_s: float = 60) -> int:
+    def failure(self, problem: str) -> Unavailable:
+        tail = self.log.read_bytes()[-LOG_TAIL_BYTES:].decode(errors="replace")
+        return Unavailable(f"{self.command[0]} {problem}. Its log ends:\n{tail}")
+
+    def wait(self, timeout_s: float | None = 60) -> int:
         """Blocks until the process ends by itself, and returns its exit status."""
         status = self._started().wait(timeout_s)
         self._dismiss_guardian()

@@ -6,9 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
-from rillfold.drill.processes import LOOPBACK
+from rillfold.drill.processes import LOOPBACK, free_port
 
 CHUNK_BYTES = 64 * 1024
+
+
+def _nobody(port: int) -> bool:
+    return False
 
 
 class FaultProxy:
@@ -25,12 +29,14 @@ class FaultProxy:
         self._delay_s = 0.0
         self._refusing = False
         self._flowing = {"requests": asyncio.Event(), "replies": asyncio.Event()}
-        self._links: set[asyncio.Task[None]] = set()
+        self._spared: Callable[[int], bool] = _nobody
+        self._links: dict[asyncio.Task[None], int] = {}
+        """With the port that each was dialled from."""
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="proxy", daemon=True)
         self._thread.start()
         self.heal()
-        listen = asyncio.start_server(self._accept, host, port)
+        listen = asyncio.start_server(self._accept, host, port or free_port(host))
         self._server = asyncio.run_coroutine_threadsafe(listen, self._loop).result()
         self.host = host
         self.port: int = self._server.sockets[0].getsockname()[1]
@@ -39,8 +45,12 @@ class FaultProxy:
     def address(self) -> str:
         return f"{self.host}:{self.port}"
 
-    def cut(self) -> None:
-        """A partition: nothing passes and nothing is closed. As in TCP, it all arrives later."""
+    def cut(self, spared: Callable[[int], bool] = _nobody) -> None:
+        """A partition: nothing passes and nothing is closed. As in TCP, it all arrives later.
+
+        `spared` picks, by the port that they dial from, callers whom neither this nor `reset` hits.
+        """
+        self._spared = spared
         self._apply(*(flow.clear for flow in self._flowing.values()))
 
     def mute(self) -> None:
@@ -57,13 +67,14 @@ class FaultProxy:
 
     def refuse(self) -> None:
         """Breaks the open connections, and each new one as it is made."""
-        self._refusing = True
+        self._refusing, self._spared = True, _nobody
         self.reset()
 
     def heal(self) -> None:
         self._delay_s = 0.0
         self._refusing = False
         self._apply(*(flow.set for flow in self._flowing.values()))
+        self._spared = _nobody
 
     def close(self) -> None:
         if not self._loop.is_closed():
@@ -82,46 +93,53 @@ class FaultProxy:
         asyncio.run_coroutine_threadsafe(apply(), self._loop).result()
 
     def _break_links(self) -> None:
-        for link in self._links:
-            link.cancel()
+        for link, caller in self._links.items():
+            if not self._spared(caller):
+                link.cancel()
 
     async def _finish(self) -> None:
         while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if self._refusing:
+        if self._refusing or not (peer := writer.get_extra_info("peername")):
             writer.transport.abort()
             return
-        link = asyncio.create_task(self._link(reader, writer))
-        self._links.add(link)
-        link.add_done_callback(self._links.discard)
+        link = asyncio.create_task(self._link(reader, writer, peer[1]))
+        self._links[link] = peer[1]
+        link.add_done_callback(self._links.pop)
         link.add_done_callback(lambda _: writer.transport.abort())
 
-    async def _link(self, from_client: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
-        await self._flowing["requests"].wait()
+    async def _passage(self, direction: str, caller: int) -> None:
+        if not self._flowing[direction].is_set() and not self._spared(caller):
+            await self._flowing[direction].wait()
+
+    async def _link(
+        self, from_client: asyncio.StreamReader, client: asyncio.StreamWriter, caller: int
+    ) -> None:
+        await self._passage("requests", caller)
         try:
             from_server, server = await asyncio.open_connection(*self._target)
         except OSError:
             return
-        requests = asyncio.create_task(self._pump(from_client, server, "requests"))
+        requests = asyncio.create_task(self._pump(from_client, server, "requests", caller))
         try:
-            await self._pump(from_server, client, "replies")
+            await self._pump(from_server, client, "replies", caller)
         finally:
             requests.cancel()
             server.transport.abort()
 
     async def _pump(
-        self, source: asyncio.StreamReader, sink: asyncio.StreamWriter, direction: str
+        self, source: asyncio.StreamReader, sink: asyncio.StreamWriter, direction: str, caller: int
     ) -> None:
         with suppress(OSError):
             while chunk := await source.read(CHUNK_BYTES):
                 if self._delay_s and direction == "replies":
                     await asyncio.sleep(self._delay_s)
-                await self._flowing[direction].wait()
+                await self._passage(direction, caller)
                 sink.write(chunk)
                 await sink.drain()
-        await self._flowing[direction].wait()
+        await self._passage(direction, caller)
         sink.close()
         with suppress(OSError):
             await sink.wait_closed()

@@ -1,14 +1,15 @@
 """Real Redis servers on loopback, alone or as a farm."""
 
 import shutil
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from rillfold.drill.processes import LOOPBACK, Process, free_port
 from rillfold.drill.proxy import FaultProxy
-from rillfold.errors import Unsupported
+from rillfold.errors import Unavailable, Unsupported
 
 
 def redis_program() -> str | None:
@@ -22,7 +23,10 @@ class RedisServer(Process):
         """`options` are further words for its command line, such as the certificates for `tls`."""
         program = redis_program()
         if program is None:
-            raise Unsupported("Neither redis-server nor valkey-server is installed.")
+            raise Unsupported(
+                "A farm needs redis-server or valkey-server, and neither is on the PATH."
+                " Install Redis 7 or later, as with `apt install redis-server`."
+            )
         self.port = free_port()
         self.snapshot = folder / "dump.rdb"
         ports = ["--port", "0", "--tls-port"] if tls else ["--port"]
@@ -37,6 +41,21 @@ class RedisServer(Process):
         """Blocks until the server has loaded its snapshot."""
         self.log.unlink(missing_ok=True)
         return super().start().wait_until(lambda: b"Ready to accept" in self.log.read_bytes())
+
+    def ask(self, *words: str) -> Any:
+        """The reply to one command, on a connection of its own."""
+        import hiredis
+
+        reader = hiredis.Reader(encoding="utf-8")
+        with socket.create_connection((LOOPBACK, self.port), timeout=30) as connection:
+            connection.sendall(hiredis.pack_command(words))
+            while (reply := reader.gets()) is False:
+                if not (chunk := connection.recv(2**16)):
+                    raise ConnectionResetError
+                reader.feed(chunk)
+        if isinstance(reply, hiredis.ReplyError):
+            raise Unavailable(f"Redis at {self.address} refused {words[0]}: {reply}")
+        return reply
 
 
 class RedisFarm:
