@@ -1,11 +1,11 @@
 # Not built or run by this project's tests. docs/zones.md describes its use.
-FROM python:3.13-slim AS build
+FROM python:3.15-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/rillfold && /opt/rillfold/bin/pip install --no-cache-dir '.[all]'
 
-FROM python:3.13-slim
+FROM python:3.15-slim
 COPY --from=build /opt/rillfold /opt/rillfold
 RUN useradd --uid 10001 rillfold && install -d -o rillfold /data
 USER 10001

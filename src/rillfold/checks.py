@@ -5,15 +5,12 @@ import re
 from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from rillfold import limits
 from rillfold.errors import Invalid, TooLarge
-
-Given = TypeVar("Given")
-Checked = TypeVar("Checked")
 
 _LABEL = re.compile(r"\w[\w.:-]{0,127}")
 _NOT_A_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^\[\]{}"]++')
@@ -47,7 +44,9 @@ def batch(items: Sized, what: str) -> None:
         raise TooLarge(f"One call takes up to {limits.BATCH_ITEMS:,} {what}, not {len(items):,}.")
 
 
-def each(items: Sequence[Given], check: Callable[[Given], Checked]) -> list[Checked]:
+def each[Given, Checked](
+    items: Sequence[Given], check: Callable[[Given], Checked]
+) -> list[Checked]:
     """Checks a batch. An error says which of its entries is at fault."""
     checked: list[Checked] = []
     try:

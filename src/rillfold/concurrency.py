@@ -5,10 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Executor
 from contextvars import ContextVar
-from typing import Any, Generic, TypeVar
-
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
+from typing import Any
 
 INLINE_ITEMS = 2000
 """Work on up to this many items takes a few milliseconds: less than it is worth a thread for."""
@@ -17,7 +14,7 @@ logger = logging.getLogger("rillfold")
 _loopless = ContextVar("loopless", default=False)
 
 
-class Batcher(Generic[Request, Reply]):
+class Batcher[Request, Reply]:
     """Lets the calls that arrive while one batch is in flight share the next. There is no timer.
 
     `run` answers each request in order, with a reply or with an exception for that caller alone.
@@ -62,12 +59,12 @@ class Batcher(Generic[Request, Reply]):
             self._task = None
 
 
-async def compute(items: int, work: Callable[[], Reply]) -> Reply:
+async def compute[Reply](items: int, work: Callable[[], Reply]) -> Reply:
     """Runs CPU work on that many items, in a thread if it would hold up the loop."""
     return work() if items <= INLINE_ITEMS else await in_thread(work)
 
 
-async def in_thread(work: Callable[[], Reply], threads: Executor | None = None) -> Reply:
+async def in_thread[Reply](work: Callable[[], Reply], threads: Executor | None = None) -> Reply:
     require_loop()
     try:
         future = asyncio.get_running_loop().run_in_executor(threads, work)
@@ -77,17 +74,11 @@ async def in_thread(work: Callable[[], Reply], threads: Executor | None = None) 
     return await future
 
 
-async def within(awaitable: Awaitable[Reply], timeout_s: float) -> Reply:
-    """As `asyncio.wait_for`, which in Python 3.11 can swallow its caller's cancellation."""
-    async with asyncio.timeout(timeout_s):
-        return await awaitable
-
-
 class NeedsLoop(BaseException):
     """A coroutine that was tried without an event loop has to start over on its own."""
 
 
-def without_loop(coroutine: Coroutine[Any, Any, Reply]) -> Reply:
+def without_loop[Reply](coroutine: Coroutine[Any, Any, Reply]) -> Reply:
     """Runs a coroutine to its end in this thread, unless it calls `require_loop`."""
     token = _loopless.set(True)
     try:

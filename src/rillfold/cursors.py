@@ -1,21 +1,19 @@
 """Cursors: a place in a list, as text that is safe in a URL."""
 
 import base64
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from rillfold.errors import Invalid
-
-Place = TypeVar("Place")
 
 
 def encode(place: Any) -> str:
     return base64.urlsafe_b64encode(msgspec.msgpack.encode(place)).rstrip(b"=").decode()
 
 
-def decode(cursor: str, shape: type[Place]) -> Place:
+def decode[Place](cursor: str, shape: type[Place]) -> Place:
     try:
         return msgspec.msgpack.decode(base64.urlsafe_b64decode(cursor + "=="), type=shape)
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         raise Invalid(f"{cursor!r:.60} is not a cursor that this kind of page gave out.") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import ClassVar
+lazy from difflib import get_close_matches
 
 
 class RillfoldError(Exception):
@@ -80,8 +81,6 @@ class Unreadable(RillfoldError):
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A closing sentence that offers the known name nearest to a mistyped one, if one is near."""
-    from difflib import get_close_matches
-
     spellings = {other.casefold(): other for other in known}
     near = get_close_matches(name.casefold(), spellings, n=1)
     return f" Did you mean {spellings[near[0]]!r}?" if near else ""

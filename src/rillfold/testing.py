@@ -4,14 +4,12 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pytest
 
 import rillfold
-
-if TYPE_CHECKING:
-    from rillfold import Database
+lazy from rillfold import Database
+lazy from rillfold.drill.processes import LOOPBACK, Process, free_port, listening
 
 
 @pytest.fixture
@@ -31,7 +29,7 @@ def rillfold_store(
 
 
 @pytest.fixture
-def rillfold_db(rillfold_store: Path) -> "Iterator[Database]":
+def rillfold_db(rillfold_store: Path) -> Iterator[Database]:
     """That store, open."""
     with rillfold.open(rillfold_store) as db:
         yield db
@@ -40,8 +38,6 @@ def rillfold_db(rillfold_store: Path) -> "Iterator[Database]":
 @pytest.fixture
 def rillfold_url(rillfold_store: Path) -> Iterator[str]:
     """The address of a real server on that store."""
-    from rillfold.drill.processes import LOOPBACK, Process, free_port, listening
-
     port = free_port()
     command = [sys.executable, "-m", "rillfold", "serve", "--listen", f"{LOOPBACK}:{port}"]
     with Process(command, rillfold_store.with_name("server.log")) as server:

@@ -3,12 +3,11 @@
 import re
 import time
 from datetime import UTC, date, datetime, timedelta, tzinfo
-from typing import TypeAlias
 
 from rillfold.algebra.clock import HybridClock
 from rillfold.errors import Invalid
 
-Time: TypeAlias = datetime | date | str | int | float
+type Time = datetime | date | str | int | float
 """A datetime, a date, either one in RFC 3339, or epoch seconds."""
 
 SECOND = 10**6
@@ -41,7 +40,7 @@ def to_us(value: Time, what: str = "time", zone: tzinfo | None = None) -> int:
     """Reads a time. Without `zone`, a date is in UTC, and a time of day needs its own offset."""
     try:
         time_us = _read(value, zone)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise Invalid(
             f"{what} must be RFC 3339 (2026-01-31T12:00:00Z), a date or epoch seconds,"
             f" not {value!r:.60}."

@@ -4,7 +4,6 @@ import math
 from itertools import pairwise
 from random import Random
 
-import datasketches
 import numpy as np
 import pytest
 
@@ -26,13 +25,6 @@ def naive_sketch(coupons):
     for coupon in distinct:
         registers[coupon % 16384] = max(registers[coupon % 16384], coupon >> 26)
     return bytes(registers)
-
-
-def library_sketch(values):
-    sketch = datasketches.hll_sketch(14, datasketches.HLL_8)
-    for value in values:
-        sketch.update(value)
-    return sketch
 
 
 def test_groups_of_every_size_fold_to_the_naive_bytes():
@@ -132,10 +124,11 @@ def test_bounds_appear_once_a_collision_is_plausible():
 
 
 @pytest.mark.parametrize("count", [1, 7, 8, 24, 25, 500, 1536, 1537, 4095, 4200, 60_000])
-def test_an_export_is_the_sketch_that_datasketches_builds(count):
+@pytest.mark.slow
+def test_an_export_is_the_sketch_that_datasketches_builds(count, datasketches):
     values = texts(count)
     image = unique.export([fold(unique, values[:1]), fold(unique, values)])
-    theirs = library_sketch(values).serialize_compact()
+    theirs = datasketches(image, values).image
     if count > 1536:
         assert image[40:] == theirs[40:]  # the registers
         assert image[16:40] == theirs[16:40]  # their sums, and the number that are empty
@@ -146,13 +139,11 @@ def test_an_export_is_the_sketch_that_datasketches_builds(count):
             np.frombuffer(theirs[head:], "<u4")
         )
 
-    loaded = datasketches.hll_sketch.deserialize(image)
-    assert loaded.get_estimate() == pytest.approx(count, rel=0.02)
-    union = datasketches.hll_union(14)
-    union.update(loaded)
-    union.update(library_sketch(texts(2 * count)))
-    assert union.get_estimate() == pytest.approx(2 * count, rel=0.02)
+    verdict = datasketches(image, texts(2 * count))
+    assert verdict.estimate == pytest.approx(count, rel=0.02)
+    assert verdict.union == pytest.approx(2 * count, rel=0.02)
 
 
-def test_an_export_of_nothing_is_an_empty_sketch():
-    assert unique.export([]) == library_sketch([]).serialize_compact()
+@pytest.mark.slow
+def test_an_export_of_nothing_is_an_empty_sketch(datasketches):
+    assert unique.export([]) == datasketches(unique.export([]), []).image

@@ -7,7 +7,6 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-import datasketches
 import pytest
 
 from rillfold import Invalid, NotFound, TooLarge, limits
@@ -149,13 +148,12 @@ def test_too_many_rows_are_refused_but_a_narrower_query_is_not(db, monkeypatch):
     assert values(db.stats.query("s", "m", by=["b"], where={"a": 7})) == [1]
 
 
-def test_a_unique_count_exports_to_datasketches(db):
+@pytest.mark.slow
+def test_a_unique_count_exports_to_datasketches(db, datasketches):
     db.streams.define("s", {"metrics": {"m": {"aggregate": "unique", "field": "n"}}})
     db.streams.send("s", [{"n": n} for n in range(100)])
     [row] = db.stats.query("s", "m", sketches=True).rows
-    sketch = datasketches.hll_sketch.deserialize(row.sketch)
-    sketch.update("7")
-    assert round(sketch.get_estimate()) == row.value == 100
+    assert round(datasketches(row.sketch, ["7"]).union) == row.value == 100
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,15 @@ import os
 
 import pytest
 
-from rillfold.drill.cassandra import Cassandra
-from rillfold.drill.jvm import missing_tools
+from rillfold.drill.cassandra import JAVA_RELEASE, Cassandra
+from rillfold.drill.jvm import find_java, missing_tools
 from rillfold.drill.kafka import Kafka
 
 
 @pytest.fixture(scope="session")
 def java():
     """Skips where Java or Maven is missing, except under CI, where that is a failure."""
-    if missing := missing_tools():
+    if missing := missing_tools() + [f"Java {JAVA_RELEASE}"] * (not find_java(JAVA_RELEASE)):
         refuse = pytest.fail if os.environ.get("CI") else pytest.skip
         refuse(f"not installed: {', '.join(missing)}")
 

@@ -77,7 +77,7 @@ class S3(Process):
         )
         try:
             return store.put("ready", b"ready")
-        except (BaseError, OSError):
+        except BaseError, OSError:
             return False
 
 

@@ -103,7 +103,7 @@ async def race_compactors(seed, monkeypatch):
             if await succeeds(server.cells.merge(key, delta.encode())):
                 acknowledged.add(element)
 
-    writing = asyncio.gather(*map(write, writers, "abc"))
+    writing = asyncio.gather(*map(write, writers, "abc", strict=False))
     try:
         while True:
             finished, due = writing.done(), set(acknowledged)

@@ -11,15 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from random import Random
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rillfold.algebra.aggregates import Aggregate, Result, Samples
 from rillfold.algebra.aggregates.base import objects
-
-Value = TypeVar("Value")
 
 _VALUES: dict[str, Sequence[Any]] = {
     "nothing": [None],
@@ -79,7 +77,7 @@ def check_aggregate(
             laws.check_bulk(runs, weighted, random)
 
 
-def check_merge(
+def check_merge[Value](
     generate: Callable[[Random], Value],
     merge: Callable[[Value, Value], Value],
     *,
@@ -218,7 +216,7 @@ class _AggregateLaws:
         if kinds in ({float}, {float, int}):
             return math.isclose(left, right, rel_tol=self.tolerance, abs_tol=self.tolerance)
         if kinds == {list}:
-            return len(left) == len(right) and all(map(self.close, left, right))
+            return len(left) == len(right) and all(map(self.close, left, right, strict=False))
         if kinds == {dict}:
             return left.keys() == right.keys() and all(self.close(left[k], right[k]) for k in left)
         return len(kinds) == 1 and left == right

@@ -1,14 +1,12 @@
 """Last writer wins: the two merge rules that every engine implements."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Generic, Self, TypeAlias, TypeVar
+from typing import Self
 
-Member = TypeVar("Member", bound=Hashable)
-
-Mark: TypeAlias = tuple[float, bool]
+type Mark = tuple[float, bool]
 """A set member's (score, deleted). The greater tuple wins, so a delete wins a tie."""
 
-Version: TypeAlias = tuple[int, bytes | None]
+type Version = tuple[int, bytes | None]
 """A row cell's (stamp, value), where the value None is a delete."""
 
 
@@ -21,7 +19,7 @@ def cell_rank(stamp: int, value: bytes | None, expires: int = 0) -> tuple[int, i
     return stamp, expires, value is None, value or b""
 
 
-class LWWSet(Generic[Member]):
+class LWWSet[Member: Hashable]:
     """A set whose adds and removes carry a score, and may arrive in any order, any number of times.
 
     >>> tracks = LWWSet().add("a", 1).add("b", 2).remove("a", 3)
@@ -45,7 +43,7 @@ class LWWSet(Generic[Member]):
     def remove(self, member: Member, score: float) -> Self:
         return self.merge(LWWSet([(member, (score, True))]))
 
-    def merge(self, other: "LWWSet[Member]") -> Self:
+    def merge(self, other: LWWSet[Member]) -> Self:
         return type(self)([*self.marks.items(), *other.marks.items()])
 
     def __contains__(self, member: Member) -> bool:

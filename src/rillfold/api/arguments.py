@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -11,9 +11,7 @@ from rillfold.errors import Invalid
 from rillfold.operations.declaration import Message, WireTime
 from rillfold.times import Time, now_us, spell
 
-Element = TypeVar("Element")
-Entry = TypeVar("Entry", bound=Message)
-Entries: TypeAlias = Iterable[Mapping[str, Any] | Sequence[Any]]
+type Entries = Iterable[Mapping[str, Any] | Sequence[Any]]
 """For a bulk call: dicts of the single call's arguments, or tuples of them in order."""
 
 
@@ -39,13 +37,13 @@ def names(given: Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else listed(given, "names")
 
 
-def listed(given: Iterable[Element], what: str) -> list[Element]:
+def listed[Element](given: Iterable[Element], what: str) -> list[Element]:
     if isinstance(given, Mapping | str | bytes) or not isinstance(given, Iterable):
         raise Invalid(f"Expected a list of {what}, even for one, not {given!r:.60}.")
     return list(given)
 
 
-def entries(kind: type[Entry], given: Entries) -> list[Entry]:
+def entries[Entry: Message](kind: type[Entry], given: Entries) -> list[Entry]:
     fields = kind.__struct_fields__
 
     def build(entry: Any) -> Entry:

@@ -7,11 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from rillfold.api.settings import Settings
 from rillfold.concurrency import require_loop
 from rillfold.errors import Invalid, Unavailable
-from rillfold.operations.declaration import Operation, Reply, Request
+from rillfold.operations.declaration import Operation
 from rillfold.operations.store import Store, scheme_of
+lazy from rillfold.api.remote import Remote
 
 FIRST_PAUSE_S = 0.02
 LONGEST_PAUSE_S = 1.0
@@ -36,13 +39,15 @@ class Backend(ABC):
     def closed(self) -> bool:
         return self._closed
 
-    async def call(self, operation: Operation[Request, Reply], request: Request) -> Reply:
+    async def call[Request: Struct, Reply](
+        self, operation: Operation[Request, Reply], request: Request
+    ) -> Reply:
         """The request's times and keys are fixed by now, so a second attempt changes nothing."""
         if operation.writes or not (self.store and self.store.engine.reads_in_any_thread):
             require_loop()
         return await self.retrying(lambda: self._attempt(operation, request))
 
-    async def retrying(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def retrying[Reply](self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
         deadline, pause_s = None, FIRST_PAUSE_S
         while not self._closed:
             try:
@@ -60,7 +65,9 @@ class Backend(ABC):
         self._closed = True
 
     @abstractmethod
-    async def _attempt(self, operation: Operation[Request, Reply], request: Request) -> Reply: ...
+    async def _attempt[Request: Struct, Reply](
+        self, operation: Operation[Request, Reply], request: Request
+    ) -> Reply: ...
 
 
 class Local(Backend):
@@ -74,15 +81,15 @@ class Local(Backend):
         await super().close()
         await self.store.close()
 
-    async def _attempt(self, operation: Operation[Request, Reply], request: Request) -> Reply:
+    async def _attempt[Request: Struct, Reply](
+        self, operation: Operation[Request, Reply], request: Request
+    ) -> Reply:
         return await operation.run(self.store, request)
 
 
 async def connect(options: Options) -> Backend:
     settings = options.settings
     if scheme_of(settings.store) in ("http", "https"):
-        from rillfold.api.remote import Remote
-
         return Remote(options)
     store = await Store.open(settings.store, settings.log, settings.node_id, settings.search)
     if options.background:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, Self, TypeVar
+from typing import Self
 
 from rillfold.api.bridge import Blocking, Bridge, blocking, eager, iterating, watching
 from rillfold.api.cluster import AsyncCluster
@@ -15,9 +15,6 @@ from rillfold.api.stats import AsyncStats
 from rillfold.api.streams import AsyncStreams
 from rillfold.api.transactions import RETRY_S, AsyncTransaction, pauses
 from rillfold.api.values import AsyncValues
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 class Feeds(Blocking[AsyncFeeds]):
@@ -164,7 +161,7 @@ class Database(Blocking[AsyncDatabase]):
         self.records = Records(bridge)
         self.cluster = Cluster(bridge)
 
-    def transact(
+    def transact[Result](
         self,
         group: str | int,
         function: Callable[[Transaction], Result],
@@ -195,7 +192,9 @@ class Database(Blocking[AsyncDatabase]):
         self._bridge.close()
 
 
-def _opener(prepare: Callable[Arguments, AsyncDatabase]) -> Callable[Arguments, Database]:
+def _opener[**Arguments](
+    prepare: Callable[Arguments, AsyncDatabase],
+) -> Callable[Arguments, Database]:
     @wraps(prepare, assigned=["__doc__"])
     def open(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Database:
         return Database(prepare(*args, **kwargs))

@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from functools import wraps
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, get_origin
+from typing import Any, ClassVar, Concatenate, Self, cast, get_origin
 
 import uvloop
 
@@ -16,10 +16,6 @@ from rillfold.api.live import AsyncWatch
 from rillfold.concurrency import NeedsLoop, without_loop
 from rillfold.errors import Invalid
 from rillfold.feeds.types import Update
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-Part = TypeVar("Part")
 
 
 class Bridge:
@@ -48,7 +44,7 @@ class Bridge:
         """False once that has been closed, or left behind in the parent of a fork."""
         return not self._closed and self._process == os.getpid() and database is self._database
 
-    def run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+    def run[Result](self, coroutine: Coroutine[Any, Any, Result]) -> Result:
         if threading.current_thread() is self._thread:
             coroutine.close()  # It could start only once this call had returned.
             raise Invalid("A callback that the database is running cannot call the database.")
@@ -100,7 +96,7 @@ class Bridge:
         self._thread.join()
 
 
-class Blocking(Generic[Part]):
+class Blocking[Part]:
     """The blocking twin of one part of the async API, such as `feeds`."""
 
     part: ClassVar[str] = ""
@@ -114,7 +110,7 @@ class Blocking(Generic[Part]):
         return cast(Part, getattr(database, self.part) if self.part else database)
 
 
-def blocking(
+def blocking[Part, **Arguments, Result](
     method: Callable[Concatenate[Part, Arguments], Coroutine[Any, Any, Result]],
 ) -> Callable[Concatenate[Blocking[Part], Arguments], Result]:
     """An async method as a blocking one, with the same signature and documentation."""
@@ -130,7 +126,7 @@ def blocking(
     @wraps(method)
     def call(self: Blocking[Part], /, *args: Any, **kwargs: Any) -> Result:
         if lazy:
-            args = (*map(drawn, parameters, args), *args[len(parameters) :])
+            args = (*map(drawn, parameters, args, strict=False), *args[len(parameters) :])
             kwargs = {name: drawn(name, value) for name, value in kwargs.items()}
         return self._bridge.run(method(self._target(), *args, **kwargs))
 
@@ -169,7 +165,7 @@ class Watch:
             self._bridge.run(self._watch.close())
 
 
-def watching(
+def watching[Part, **Arguments](
     method: Callable[Concatenate[Part, Arguments], AsyncWatch],
 ) -> Callable[Concatenate[Blocking[Part], Arguments], Watch]:
     """As `blocking`, for a method whose reply goes on."""
@@ -182,7 +178,7 @@ def watching(
     return call
 
 
-def iterating(
+def iterating[Part, **Arguments, Result](
     method: Callable[Concatenate[Part, Arguments], AsyncIterator[Result]],
 ) -> Callable[Concatenate[Blocking[Part], Arguments], Iterator[Result]]:
     """An async generator as a plain one. It reads ahead, to save trips to the loop's thread."""
@@ -206,7 +202,7 @@ def iterating(
     return call
 
 
-def eager(
+def eager[Part, **Arguments, Result](
     method: Callable[Concatenate[Part, Arguments], Coroutine[Any, Any, Result]],
 ) -> Callable[Concatenate[Blocking[Part], Arguments], Result]:
     """As `blocking`, for a method that is often quicker than the trip to the loop's thread.

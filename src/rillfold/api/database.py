@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Generator
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from msgspec.structs import replace
 
@@ -22,8 +22,7 @@ from rillfold.api.values import AsyncValues
 from rillfold.backup.types import Backup, Progress
 from rillfold.errors import Invalid
 from rillfold.operations.store import absolute
-
-Result = TypeVar("Result")
+lazy from rillfold.operations.backup import back_up, restore
 
 
 class AsyncDatabase:
@@ -61,7 +60,7 @@ class AsyncDatabase:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def transact(
+    async def transact[Result](
         self,
         group: str | int,
         function: Callable[[AsyncTransaction], Awaitable[Result]],
@@ -89,8 +88,6 @@ class AsyncDatabase:
         The file appears whole or not at all. `progress` is called with the share that is done and
         the number of items so far.
         """
-        from rillfold.operations.backup import back_up
-
         await self.buffer.flush()
         backend = self.backend
         return await back_up(backend.store, Path(path), progress or _ignore, backend.retrying)
@@ -102,8 +99,6 @@ class AsyncDatabase:
 
         A restore that was cut short can be run again. `progress` is as for `backup`.
         """
-        from rillfold.operations.backup import restore
-
         backend = self.backend
         return await restore(backend.store, Path(path), progress or _ignore, backend.retrying)
 

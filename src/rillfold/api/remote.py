@@ -5,13 +5,14 @@ from typing import cast
 
 import aiohttp
 import msgspec
+from msgspec import Struct
 from yarl import URL
 
 from rillfold import limits
 from rillfold.api.backend import Backend, Options
 from rillfold.api.remote_events import SILENCE_S, RemoteEvents
 from rillfold.errors import Invalid, RillfoldError, TooLarge, Unavailable, by_code
-from rillfold.operations.declaration import Operation, Reply, Request
+from rillfold.operations.declaration import Operation
 from rillfold.operations.wire import ErrorReply, HttpRequest, wire
 
 CONNECT_TIMEOUT_S = 3.0
@@ -46,7 +47,9 @@ class Remote(Backend):
         await self._session.close()
         await self._streams.close()
 
-    async def _attempt(self, operation: Operation[Request, Reply], request: Request) -> Reply:
+    async def _attempt[Request: Struct, Reply](
+        self, operation: Operation[Request, Reply], request: Request
+    ) -> Reply:
         """Tries each server once, from the one that last answered."""
         encoded = wire(operation).encode(request)
         if len(encoded.body or b"") > limits.BODY_BYTES:
@@ -63,7 +66,7 @@ class Remote(Backend):
                 return reply
         raise Unavailable(" ".join(failures))
 
-    async def _ask(
+    async def _ask[Request: Struct, Reply](
         self, server: str, operation: Operation[Request, Reply], request: HttpRequest
     ) -> Reply:
         try:

@@ -21,7 +21,7 @@ class RemoteEvents(EventStream):
         while not events and not self.ended.is_set():
             try:
                 chunk = await self._response.content.readany()
-            except (aiohttp.ClientError, TimeoutError):
+            except aiohttp.ClientError, TimeoutError:
                 chunk = b""
             if not chunk:
                 self.close()

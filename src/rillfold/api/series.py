@@ -1,5 +1,6 @@
 """`db.series`."""
 
+import builtins
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -89,6 +90,6 @@ class AsyncSeries:
         """Frees expired and dropped points now. A background job does so every minute."""
         await self._backend.call(ops.sweep_series, ops.EverySeries())
 
-    async def list(self) -> list[SeriesInfo]:
+    async def list(self) -> builtins.list[SeriesInfo]:
         """The series by name, apart from those that streams feed."""
         return (await self._backend.call(ops.list_series, ops.EverySeries())).series

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any, Self
+lazy import tomllib
 
 import msgspec
 
@@ -56,8 +57,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_document(path: Path) -> Any:
     """A TOML file, or a JSON one."""
-    import tomllib
-
     try:
         text = path.read_text(encoding="utf-8-sig")
         return msgspec.json.decode(text) if text.lstrip().startswith("{") else tomllib.loads(text)

@@ -1,7 +1,7 @@
 """`db.stats`."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -17,7 +17,7 @@ from rillfold.streams.samples import Sample, Scalar
 from rillfold.streams.scalars import as_text
 from rillfold.times import Time
 
-Tags: TypeAlias = Mapping[str, Scalar | None]
+type Tags = Mapping[str, Scalar | None]
 
 
 class AsyncStats:

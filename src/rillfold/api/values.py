@@ -1,7 +1,7 @@
 """`db.values`."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import msgspec
 
@@ -16,8 +16,7 @@ from rillfold.values.cells import Key
 from rillfold.values.changes import Action, Change, Prepared
 from rillfold.values.writer import Writer
 
-Copy = TypeVar("Copy", bound=Replicated[Any])
-Path: TypeAlias = str | Sequence[str]
+type Path = str | Sequence[str]
 
 
 class AsyncValues:
@@ -84,7 +83,7 @@ class AsyncValues:
         """Empties a value of what it holds now. Concurrent changes stay."""
         await self._change("clear", key, None, type, path)
 
-    async def fetch(self, key: str, kind: type[Copy]) -> Copy:
+    async def fetch[Copy: Replicated[Any]](self, key: str, kind: type[Copy]) -> Copy:
         """A copy of the value, to change offline and `merge` later. `kind` is a class: `ORSet`."""
         if kind not in TYPES.values():
             raise Invalid(f"kind is a replicated type's class, such as ORSet, not {kind!r:.60}.")

@@ -7,7 +7,6 @@ from the views of streams, which tailing.py makes whole.
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 from rillfold.backup.frames import Cells, Data, Entries, GuardedRows
 from rillfold.backup.tailing import is_bookkeeping
@@ -17,8 +16,6 @@ from rillfold.engines.purge import pages
 from rillfold.feeds import graph, items, layers
 from rillfold.streams import catalog, sealed
 from rillfold.values.cells import HEADS
-
-Item = TypeVar("Item")
 
 STEP_ITEMS = 250
 """Feed items whose data is in memory at once."""
@@ -103,7 +100,7 @@ class Copier:
                     entries.append((*entry[:2], *mark))
         return data, settled
 
-    def _pages(
+    def _pages[Item](
         self, scan: Callable[[str, bytes | None], Awaitable[Scanned[Item]]], space: str
     ) -> AsyncIterator[Sequence[Item]]:
         return pages(lambda cursor: self._retry(partial(scan, space, cursor)))

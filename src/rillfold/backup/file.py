@@ -9,12 +9,12 @@ import struct
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from compression import zstd
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
-import zstandard
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
@@ -51,7 +51,7 @@ class Writer:
                 self.write(replace(frame, items=frame.items[half:]))
                 return
             self.counts[type(frame)] += len(frame.items)
-        packed = zstandard.compress(encoded, 1)
+        packed = zstd.compress(encoded, 1)
         if max(len(encoded), len(packed)) > LARGEST_FRAME_BYTES:
             raise TooLarge(f"A backup takes values of up to {LARGEST_FRAME_BYTES:,} bytes.")
         self._checksum = xxh3_64_intdigest(packed, self._checksum)
@@ -104,10 +104,11 @@ class Reader:
 
     def _unpack(self, packed: bytes) -> Frame:
         try:
-            if zstandard.frame_content_size(packed) > LARGEST_FRAME_BYTES:
+            encoded = zstd.ZstdDecompressor().decompress(packed, LARGEST_FRAME_BYTES + 1)
+            if len(encoded) > LARGEST_FRAME_BYTES:
                 raise self._damage("a frame is too long")
-            frame: Frame = _decode(zstandard.decompress(packed))
-        except (zstandard.ZstdError, msgspec.DecodeError) as error:
+            frame: Frame = _decode(encoded)
+        except (zstd.ZstdError, msgspec.DecodeError) as error:
             raise self._damage(str(error)) from error
         return frame
 

@@ -1,7 +1,6 @@
 """What a backup file is made of: a `Head`, data in the order to restore it, and an `End`."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -64,5 +63,5 @@ class End(_Frame):
     warnings: list[str]
 
 
-Data: TypeAlias = Entries | Cells | GuardedRows | Records
-Frame: TypeAlias = Head | Data | StreamState | End
+Data = Entries | Cells | GuardedRows | Records
+type Frame = Head | Data | StreamState | End

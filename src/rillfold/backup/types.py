@@ -2,20 +2,20 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Protocol
 
 from msgspec import Struct
 
-Result = TypeVar("Result")
-
-Progress: TypeAlias = Callable[[float, int], object]
+type Progress = Callable[[float, int], object]
 """Takes the share of the work that is done, and how many items have been copied."""
 
 
 class Retry(Protocol):
     """Repeats one step while the store is unavailable, so that a blip does not cost the rest."""
 
-    def __call__(self, attempt: Callable[[], Awaitable[Result]], /) -> Awaitable[Result]: ...
+    def __call__[Result](
+        self, attempt: Callable[[], Awaitable[Result]], /
+    ) -> Awaitable[Result]: ...
 
 
 class Backup(Struct, frozen=True):

@@ -9,6 +9,7 @@ from click.shell_completion import CompletionItem
 
 from rillfold import __version__
 from rillfold.errors import RillfoldError
+lazy from rillfold.cli.render import printable
 
 COMMANDS = {
     "demo": ("demo", "Serve a small music site with live traffic."),
@@ -61,8 +62,6 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except RillfoldError as error:
-            from rillfold.cli.render import printable
-
             raise click.ClickException(printable(str(error))) from error
 
 

@@ -7,6 +7,7 @@ import click
 
 from rillfold.cli.options import PATH, connect, json_option, store_options
 from rillfold.cli.render import print_json, printable, progress_bar, some
+lazy from rillfold.streams.graph_file import Shape, read_links
 
 
 @click.command()
@@ -33,8 +34,6 @@ def follow(
     FILE is anything that `load` takes, and is checked whole before any of it is written. It is
     safe to import again, and during live writes.
     """
-    from rillfold.streams.graph_file import Shape, read_links
-
     shape, count = Shape(feed, source, time, time_format, timezone), 0
     with connect(create=True, **given) as db, progress_bar(file.name) as progress:
         for links in read_links(file, shape, progress):

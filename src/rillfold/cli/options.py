@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -12,8 +12,6 @@ from rillfold.api import blocking
 from rillfold.api.settings import Settings
 from rillfold.errors import Invalid, NotFound, RillfoldError
 from rillfold.operations.store import MEMORY, scheme_of
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 RETRY_S = 3.0
 TIMEOUT_S = 600.0
@@ -28,7 +26,7 @@ index_option = click.option(
 )
 
 
-def store_options(command: Command) -> Command:
+def store_options[Command: Callable[..., Any]](command: Command) -> Command:
     """Adds options that a command passes on, as keywords, to `settings` or `connect`."""
     for name, metavar, summary in [
         ("--plugin", "MODULE", "A Python module to import first, to register aggregates."),

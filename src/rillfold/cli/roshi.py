@@ -10,16 +10,18 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy import uvloop
 
 from rillfold.cli.go_flags import Flag, GoCommand, boolean, duration, integer
 from rillfold.errors import Invalid, Unavailable
 from rillfold.server.listening import address_of, listen, parse_address
-
-if TYPE_CHECKING:
-    from rillfold.engines.farm.engine import Farm
+lazy from rillfold.engines.farm import open_farm
+lazy from rillfold.engines.farm.engine import Farm
+lazy from rillfold.engines.farm.healer import log_progress
+lazy from rillfold.server.roshi import serving_roshi
 
 log = logging.getLogger("rillfold.roshi")
 
@@ -105,8 +107,6 @@ def _walk(flags: dict[str, Any]) -> None:
     """Walk a Redis farm and make its replicas equal, with Roshi's flags."""
 
     async def walk() -> None:
-        from rillfold.engines.farm.healer import log_progress
-
         per_s, batch = flags["max.keys.per.second"], flags["batch.size"]
         if per_s < batch:
             raise Invalid("-max.keys.per.second must be at least -batch.size.")
@@ -135,7 +135,6 @@ def _walk(flags: dict[str, Any]) -> None:
 
 def _run(program: Callable[[], Awaitable[None]]) -> bool:
     """Runs until the program ends, and then returns True, or until a signal asks it to."""
-    import uvloop
 
     async def until_signalled() -> bool:
         task = asyncio.ensure_future(program())
@@ -151,9 +150,7 @@ def _run(program: Callable[[], Awaitable[None]]) -> bool:
 
 
 @asynccontextmanager
-async def _farm(flags: dict[str, Any], **options: Any) -> AsyncIterator["Farm"]:
-    from rillfold.engines.farm import open_farm
-
+async def _farm(flags: dict[str, Any], **options: Any) -> AsyncIterator[Farm]:
     instances, store = flags["redis.instances"].strip(), os.environ.get("RILLFOLD_STORE", "")
     if not instances and not store.startswith(("redis://", "rediss://")):
         raise Invalid("Name the farm in -redis.instances, or give its URL in RILLFOLD_STORE.")
@@ -177,13 +174,11 @@ async def _farm(flags: dict[str, Any], **options: Any) -> AsyncIterator["Farm"]:
 
 async def _listen(
     stack: AsyncExitStack,
-    farm: "Farm",
+    farm: Farm,
     listening: socket.socket,
     flags: dict[str, Any],
     metrics_only: bool,
 ) -> None:
-    from rillfold.server.roshi import serving_roshi
-
     stack.enter_context(listening)
     serving = serving_roshi(
         farm,

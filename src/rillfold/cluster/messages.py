@@ -1,7 +1,6 @@
 """What members say to each other, and its encoding: typed MessagePack, never pickle."""
 
 import zlib
-from typing import TypeAlias
 
 import msgspec
 
@@ -93,11 +92,11 @@ class Relayed(_Sent, frozen=True, tag=10):
     message: Want | Carry | Reset
 
 
-Control: TypeAlias = Ping | Pong | Probe | Probed | Digest | Gossip | Expelled
-Data: TypeAlias = Want | Carry | Reset | Relayed
-Packet: TypeAlias = Control | Data
+Control = Ping | Pong | Probe | Probed | Digest | Gossip | Expelled
+Data = Want | Carry | Reset | Relayed
+type Packet = Control | Data
 
-Outbox: TypeAlias = list[tuple[str, Packet]]
+type Outbox = list[tuple[str, Packet]]
 """(address, message) pairs that a state machine has yet to have sent."""
 
 _PLAIN, _DEFLATED = b"p", b"z"

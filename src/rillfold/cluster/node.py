@@ -21,7 +21,6 @@ from rillfold.cluster.timing import Timing
 from rillfold.cluster.topics import Topics
 from rillfold.cluster.transport import Transport, parse_address
 from rillfold.cluster.view import MemberView, View, member_view
-from rillfold.concurrency import within
 from rillfold.errors import Conflict, Invalid, NotFound, TooLarge, Unavailable, suggestion
 from rillfold.limits import MEMBER_BYTES
 
@@ -110,7 +109,7 @@ class Cluster:
             if leave and self._loop:
                 self._mark([self.id], Status.LEAVING)
                 with contextlib.suppress(TimeoutError):
-                    await within(self.left(), self._timing.leave_timeout_s)
+                    await asyncio.wait_for(self.left(), self._timing.leave_timeout_s)
         finally:
             self._closed = True
             if self._ticker:

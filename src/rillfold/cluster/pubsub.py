@@ -29,7 +29,7 @@ class Gap(NamedTuple):
 class Subscription:
     """A queue of what is published to some topics. Iterate over it, or call `receive`."""
 
-    def __init__(self, pubsub: "PubSub", queue_messages: int, queue_bytes: int) -> None:
+    def __init__(self, pubsub: PubSub, queue_messages: int, queue_bytes: int) -> None:
         self.topics: set[str] = set()
         self.closed = False
         self._pubsub = pubsub
@@ -229,7 +229,7 @@ def _as_set(topics: Iterable[str]) -> set[str]:
 def _size_bytes(topic: str) -> int:
     try:
         size_bytes = len(str.encode(topic))
-    except (TypeError, UnicodeError):
+    except TypeError, UnicodeError:
         raise Invalid(f"A topic is valid text, which {topic!r:.80} is not.") from None
     if size_bytes > TOPIC_BYTES:
         raise TooLarge(f"A topic is at most {TOPIC_BYTES:,} bytes, not {size_bytes:,}.")

@@ -3,11 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeAlias
 
 from rillfold.concurrency import repeat
 
-Job: TypeAlias = Callable[[], Awaitable[object]]
+type Job = Callable[[], Awaitable[object]]
 """Runs until it is cancelled. If it returns or fails, it is started again after a pause."""
 
 RESTART_PAUSE_S = 1.0

@@ -72,7 +72,7 @@ class Member(msgspec.Struct, frozen=True, array_like=True):
     def address(self) -> str:
         return address_of(self.id)
 
-    def merge(self, other: "Member") -> "Member":
+    def merge(self, other: Member) -> Member:
         status = max(self.status, other.status)
         up_ms = min(self.up_ms, other.up_ms) or max(self.up_ms, other.up_ms)
         return replace(self, status=status, up_ms=up_ms)
@@ -207,24 +207,24 @@ class State(msgspec.Struct, frozen=True, array_like=True, dict=True):
         member = self.by_id.get(member_id)
         return member.status is Status.DOWN if member else self.has_removed(member_id)
 
-    def changed(self, author: str, **fields: object) -> "State":
+    def changed(self, author: str, **fields: object) -> State:
         """The next version. Every change goes through here."""
         return replace(self, **{"clock": self.clock.tick(author), **fields})
 
-    def with_members(self, author: str, updated: Iterable[Member]) -> "State":
+    def with_members(self, author: str, updated: Iterable[Member]) -> State:
         members = self.by_id | {member.id: member for member in updated}
         return self.changed(author, members=tuple(members.values()))
 
-    def with_status(self, author: str, member_ids: Iterable[str], status: Status) -> "State":
+    def with_status(self, author: str, member_ids: Iterable[str], status: Status) -> State:
         """Raise these members to `status`. The same state, if none is below it."""
         members = (self.by_id[member_id] for member_id in member_ids)
         raised = [replace(member, status=status) for member in members if member.status < status]
         return self.with_members(author, raised) if raised else self
 
-    def with_report(self, observer: str, row: dict[str, Verdict]) -> "State":
+    def with_report(self, observer: str, row: dict[str, Verdict]) -> State:
         return self.changed(observer, reports=_rows(self.reports | {observer: row}, self.by_id))
 
-    def without(self, author: str, member_ids: Iterable[str], now_s: float) -> "State":
+    def without(self, author: str, member_ids: Iterable[str], now_s: float) -> State:
         """Remove members, with their clock entries and reports."""
         buried = {each: Tombstone(self.clock[each], int(now_s)) for each in member_ids}
         members = {each: member for each, member in self.by_id.items() if each not in buried}
@@ -236,7 +236,7 @@ class State(msgspec.Struct, frozen=True, array_like=True, dict=True):
             tombstones=self.tombstones | buried,
         )
 
-    def forgetting(self, author: str, before_s: float) -> "State":
+    def forgetting(self, author: str, before_s: float) -> State:
         """Prune old tombstones into the horizon. The same state, if none is that old."""
         old = {
             member_id
@@ -251,7 +251,7 @@ class State(msgspec.Struct, frozen=True, array_like=True, dict=True):
             horizon_s=max(self.horizon_s, *map(born_s, old)),
         )
 
-    def merge(self, other: "State", author: str) -> "State":
+    def merge(self, other: State, author: str) -> State:
         """What both know. It is `self` or `other` itself where one knows all of it."""
         if self.clock and other.clock:
             order = self.clock.compare(other.clock)
@@ -271,7 +271,7 @@ class State(msgspec.Struct, frozen=True, array_like=True, dict=True):
         )
         return merged.changed(author) if uncounted else merged
 
-    def _united(self, other: "State") -> "State":
+    def _united(self, other: State) -> State:
         ours, theirs = self.by_id, other.by_id
         members = {
             member_id: member

@@ -9,15 +9,13 @@ delivery is in order and at most once, and a loss never goes unreported.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from random import Random
-from typing import Literal, TypeVar
+from typing import Literal
 
 from rillfold.cluster.messages import Carry, Data, Outbox, Relayed, Reset, Want
 from rillfold.cluster.monitor import AwakeClock
 from rillfold.cluster.state import State, address_of
 from rillfold.cluster.timing import Timing
 from rillfold.limits import KIB
-
-Item = TypeVar("Item")
 
 BATCH_BYTES = 256 * KIB
 """A `Want` or a `Carry` takes no further item once it is this large."""
@@ -246,7 +244,7 @@ class Topics:
         self.outbox.append((address_of(via or peer), packet))
 
 
-def _batches(items: list[Item], size_bytes: Callable[[Item], int]) -> Iterator[list[Item]]:
+def _batches[Item](items: list[Item], size_bytes: Callable[[Item], int]) -> Iterator[list[Item]]:
     """Cut `items` at `BATCH_BYTES`. No items make one empty batch."""
     start = total = 0
     for index, item in enumerate(items):

@@ -222,7 +222,7 @@ class Transport:
                 self._on_frame(payload)
         except Unreadable as error:
             self._warn(f"{error} Its connection was closed.")
-        except (OSError, EOFError):
+        except OSError, EOFError:
             pass  # The dialler calls again when it has more to say.
         finally:
             self._unproven.pop(writer, None)

@@ -1,6 +1,7 @@
 """An S3-compatible object store as a place."""
 
 import asyncio
+import builtins
 import os
 import re
 from collections.abc import AsyncGenerator, Iterator
@@ -58,7 +59,7 @@ class Bucket(Place):
                 match[1], prefix=prefix, client_options=client, retry_config=_RETRIES, **config
             )
 
-    async def put(self, name: str, content: Content) -> list[str]:
+    async def put(self, name: str, content: Content) -> builtins.list[str]:
         check_path(name)
         async with aclosing(gathered(content, READ_BYTES // 2)) as runs:
             first, second = b"".join(await anext(runs)), await anext(runs, None)
@@ -70,12 +71,12 @@ class Bucket(Place):
         return []
 
     async def _put_parts(
-        self, name: str, begun: list[bytes], rest: AsyncGenerator[list[bytes], None]
+        self, name: str, begun: builtins.list[bytes], rest: AsyncGenerator[builtins.list[bytes]]
     ) -> None:
         """obstore aborts an upload whose source fails, but not one that is cancelled."""
         handed: asyncio.Queue[list[bytes] | BaseException | None] = asyncio.Queue(1)
 
-        async def source() -> AsyncGenerator[bytes, None]:
+        async def source() -> AsyncGenerator[bytes]:
             while (run := await handed.get()) is not None:
                 if isinstance(run, BaseException):
                     raise OSError("The upload was given up.")
@@ -107,9 +108,7 @@ class Bucket(Place):
         with self._failing():
             await upload
 
-    async def get(
-        self, name: str, start: int = 0, end: int | None = None
-    ) -> AsyncGenerator[bytes, None]:
+    async def get(self, name: str, start: int = 0, end: int | None = None) -> AsyncGenerator[bytes]:
         if end is not None and end <= start:
             return
         span: Any = (start, end) if end else {"offset": start}
@@ -120,7 +119,7 @@ class Bucket(Place):
             async for piece in found.stream(READ_BYTES):
                 yield bytes(piece)
 
-    async def delete(self, name: str) -> list[str]:
+    async def delete(self, name: str) -> builtins.list[str]:
         with suppress(NotFound), self._failing(name):
             await self._store.delete_async(check_path(name))
         return []
@@ -128,7 +127,7 @@ class Bucket(Place):
     async def sweep(self) -> None:
         """Unfinished uploads are out of obstore's reach. A lifecycle rule removes them."""
 
-    async def list(self, folder: str = "", after: str = "") -> AsyncGenerator[Entry, None]:
+    async def list(self, folder: str = "", after: str = "") -> AsyncGenerator[Entry]:
         with self._failing():
             prefix = check_path(folder) if folder else None
             async for batch in self._store.list(prefix, offset=after or None, chunk_size=1000):

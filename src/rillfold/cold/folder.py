@@ -1,5 +1,6 @@
 """A folder as a place."""
 
+import builtins
 import fcntl
 import os
 import tempfile
@@ -10,14 +11,12 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 from rillfold import limits
 from rillfold.cold.place import Content, Entry, Place, check_path, gathered
 from rillfold.concurrency import in_thread
 from rillfold.errors import NotFound, Unavailable
-
-Result = TypeVar("Result")
 
 WRITE_BYTES = limits.MIB
 READ_BYTES = 2 * limits.MIB
@@ -37,7 +36,7 @@ class Folder(Place):
         # Its own threads, so that a disk that hangs holds up nothing else.
         self._threads = ThreadPoolExecutor(THREADS, "rillfold-folder")
 
-    async def put(self, name: str, content: Content) -> list[str]:
+    async def put(self, name: str, content: Content) -> builtins.list[str]:
         target = self.root / check_path(name)
         draft = await self._run(partial(_Draft, self.root))
         try:
@@ -50,9 +49,7 @@ class Folder(Place):
             raise
         return []
 
-    async def get(
-        self, name: str, start: int = 0, end: int | None = None
-    ) -> AsyncGenerator[bytes, None]:
+    async def get(self, name: str, start: int = 0, end: int | None = None) -> AsyncGenerator[bytes]:
         def take(file: BinaryIO) -> bytes:
             size = READ_BYTES if end is None else max(0, min(READ_BYTES, end - start))
             return os.pread(file.fileno(), size, start)
@@ -71,7 +68,7 @@ class Folder(Place):
                 start += len(piece)
                 piece = b"" if start == end else await self._run(partial(take, file))
 
-    async def delete(self, name: str) -> list[str]:
+    async def delete(self, name: str) -> builtins.list[str]:
         await self._run(partial(self._delete, self.root / check_path(name)))
         return []
 
@@ -87,7 +84,7 @@ class Folder(Place):
 
         return await self._run(find)
 
-    async def list(self, folder: str = "", after: str = "") -> AsyncGenerator[Entry, None]:
+    async def list(self, folder: str = "", after: str = "") -> AsyncGenerator[Entry]:
         entries = self._walk(f"{check_path(folder)}/" if folder else "", after)
         while True:
             batch = await self._run(lambda: [*islice(entries, LISTED_AT_ONCE)])
@@ -126,7 +123,7 @@ class Folder(Place):
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     path.unlink()
 
-    async def _run(self, work: Callable[[], Result]) -> Result:
+    async def _run[Result](self, work: Callable[[], Result]) -> Result:
         try:
             return await in_thread(work, self._threads)
         except OSError as error:

@@ -1,13 +1,14 @@
 """A place that holds named files: a folder, an object store, or cold storage."""
 
+import builtins
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from rillfold import checks
 from rillfold.errors import Invalid
 
-Content: TypeAlias = bytes | AsyncIterable[bytes]
+type Content = bytes | AsyncIterable[bytes]
 
 
 class Entry(NamedTuple):
@@ -22,15 +23,15 @@ class Place(ABC):
     """As its user wrote it. It holds no secret."""
 
     @abstractmethod
-    async def put(self, name: str, content: Content) -> list[str]:
+    async def put(self, name: str, content: Content) -> builtins.list[str]:
         """Writes or replaces a file, durably, and whole or not at all. Returns as `delete` does."""
 
     @abstractmethod
-    def get(self, name: str, start: int = 0, end: int | None = None) -> AsyncGenerator[bytes, None]:
+    def get(self, name: str, start: int = 0, end: int | None = None) -> AsyncGenerator[bytes]:
         """The file's bytes from `start` up to `end`, in pieces. Raises `NotFound`."""
 
     @abstractmethod
-    async def delete(self, name: str) -> list[str]:
+    async def delete(self, name: str) -> builtins.list[str]:
         """Removes a file, if there is one. Returns what is down and may still hold its bytes."""
 
     @abstractmethod
@@ -38,7 +39,7 @@ class Place(ABC):
         """Removes what killed writers have left behind."""
 
     @abstractmethod
-    def list(self, folder: str = "", after: str = "") -> AsyncGenerator[Entry, None]:
+    def list(self, folder: str = "", after: str = "") -> AsyncGenerator[Entry]:
         """The files at any depth under `folder`, by their full names, in order from `after`."""
 
     async def read(self, name: str, start: int = 0, end: int | None = None) -> bytes:
@@ -52,7 +53,7 @@ def check_path(name: str) -> str:
     return name
 
 
-async def gathered(content: Content, size: int) -> AsyncGenerator[list[bytes], None]:
+async def gathered(content: Content, size: int) -> AsyncGenerator[list[bytes]]:
     """Runs of pieces with at least `size` bytes. The last run has fewer, perhaps none."""
     run, held = [], 0
     async for piece in pieces(content):
@@ -63,7 +64,7 @@ async def gathered(content: Content, size: int) -> AsyncGenerator[list[bytes], N
     yield run
 
 
-async def pieces(content: Content) -> AsyncGenerator[bytes, None]:
+async def pieces(content: Content) -> AsyncGenerator[bytes]:
     if isinstance(content, bytes):
         yield content
     else:

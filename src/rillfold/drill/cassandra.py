@@ -12,6 +12,8 @@ from rillfold.drill.processes import free_port
 from rillfold.drill.proxy import FaultProxy
 
 VERSION = "5.0.9"
+JAVA_RELEASE = 17
+"""The newest that Cassandra 5 runs on: it installs a security manager, which Java 24 removed."""
 JAMM_JAR = "jamm-0.4.0.jar"
 MAIN_CLASS = "org.apache.cassandra.service.CassandraDaemon"
 
@@ -199,5 +201,6 @@ def _node(home: Path, count: int, tuned: bool) -> Java:
         *(f"--add-opens={package}=ALL-UNNAMED" for package in _OPENS.split()),
         *(f"-D{name}={value}" for name, value in properties.items()),
     ]
-    command = [*java(jars, heap_mb=2048 if tuned else 768, tuned=tuned), *options, MAIN_CLASS]
+    start = java(jars, heap_mb=2048 if tuned else 768, tuned=tuned, release=JAVA_RELEASE)
+    command = [*start, *options, MAIN_CLASS]
     return Java(home, command, ready={"Startup complete": 1, "is now UP": count - 1})

@@ -8,12 +8,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
-Outcome: TypeAlias = Literal["acknowledged", "refused", "unknown"]
+type Outcome = Literal["acknowledged", "refused", "unknown"]
 """A refused write must never show, an acknowledged one must, and an unknown one may."""
 
-Member: TypeAlias = tuple[str, str]
+type Member = tuple[str, str]
 """A key, and a name within it."""
 
 DIGIT_BITS = 3

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from rillfold.drill.proxy import FaultProxy
 from rillfold.errors import Unsupported
 
 START_TIMEOUT_S = 240
-COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
 
 PASSWORD = "local-only"
 """Guards nothing: these servers listen on loopback, and their files are thrown away."""
@@ -26,8 +27,7 @@ def missing_tools() -> list[str]:
 def require_tools() -> None:
     if missing := missing_tools():
         raise Unsupported(
-            f"Cassandra and Kafka need Java 17 and Maven, and the PATH has no {', '.join(missing)}."
-            " Install them, as with `apt install openjdk-17-jre-headless maven`."
+            f"Cassandra and Kafka need Java and Maven, and the PATH has no {', '.join(missing)}."
         )
 
 
@@ -65,11 +65,33 @@ def _pom(coordinates: list[list[str]]) -> str:
     )
 
 
-def java(jars: Path, *, heap_mb: int = 256, tuned: bool = False) -> list[str]:
+def find_java(release: int) -> Path | None:
+    """The `java` of that release, from `JAVA17_HOME` and the like, or where systems install it."""
+    named = os.environ.get(f"JAVA{release}_HOME")
+    installed = [
+        *Path("/usr/lib/jvm").glob("*"),
+        *Path("/Library/Java/JavaVirtualMachines").glob("*/Contents/Home"),
+    ]
+    for home in [Path(named)] if named else installed:
+        about = home / "release"
+        if about.exists() and re.search(rf'JAVA_VERSION="{release}\b', about.read_text()):
+            return home / "bin/java"
+    return None
+
+
+def java(
+    jars: Path, *, heap_mb: int = 256, tuned: bool = False, release: int | None = None
+) -> list[str]:
     """The start of a command line. Unless `tuned`, it favours a quick start over peak speed."""
+    program = find_java(release) if release else "java"
+    if not program:
+        raise Unsupported(
+            f"This server runs only on Java {release}. Install it, as with"
+            f" `apt install openjdk-{release}-jre-headless`, or set JAVA{release}_HOME."
+        )
     quick = ["-XX:TieredStopAtLevel=1", "-XX:-BytecodeVerificationRemote"]
     return [
-        "java",
+        str(program),
         f"-Xmx{heap_mb}m",
         f"-Xms{heap_mb}m",
         "-XX:+UseParallelGC" if tuned else "-XX:+UseSerialGC",

@@ -6,6 +6,9 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+lazy from confluent_kafka import KafkaException
+lazy from confluent_kafka.admin import AdminClient
+
 from rillfold.drill.jvm import PASSWORD, Ensemble, Java, Keystore, classpath, java, run
 from rillfold.drill.processes import LOOPBACK, free_port
 from rillfold.drill.proxy import FaultProxy
@@ -84,9 +87,6 @@ class Kafka(Ensemble):
 
     def whole(self) -> bool:
         """Whether every broker is in the cluster, and every replica is in sync."""
-        from confluent_kafka import KafkaException
-        from confluent_kafka.admin import AdminClient
-
         admin = AdminClient({"bootstrap.servers": self.bootstrap, "log_level": 0})
         try:
             cluster = admin.list_topics(timeout=2)

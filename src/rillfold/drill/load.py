@@ -6,13 +6,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import ContextVar
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self
 
 from rillfold.drill.history import Call
 from rillfold.errors import RillfoldError
 
-Result = TypeVar("Result")
-Client: TypeAlias = Callable[[], Awaitable[object]]
+type Client = Callable[[], Awaitable[object]]
 """Makes some calls. It is called again and again, until the load stops."""
 
 current_call: ContextVar[Call] = ContextVar("current_call")
@@ -100,7 +99,7 @@ class Load(ABC):
 
         self._run(finish())
 
-    def _run(self, work: Coroutine[Any, Any, Result]) -> Result:
+    def _run[Result](self, work: Coroutine[Any, Any, Result]) -> Result:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def __enter__(self) -> Self:

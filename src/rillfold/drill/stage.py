@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from random import Random
-from typing import TypeAlias
 
 from rillfold.drill.deployment import Deployment, Zone
 from rillfold.drill.load import Load
@@ -13,8 +12,8 @@ from rillfold.drill.report import Fault, Result, Span, judge, span
 from rillfold.drill.traffic import Traffic
 from rillfold.errors import Unavailable
 
-Scenario: TypeAlias = Callable[["Stage"], None]
-Timeline: TypeAlias = Callable[[float, str | Span], None]
+type Scenario = Callable[["Stage"], None]
+type Timeline = Callable[[float, str | Span], None]
 """Is told the time, and what has just happened or how the last moments went."""
 
 CALM = 0.3

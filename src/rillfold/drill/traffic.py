@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import count
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from rillfold.api.backend import Options
 from rillfold.api.database import AsyncDatabase
@@ -34,7 +34,7 @@ STREAM = {
     "feeds": [{"feed": "{feed}", "id": "{item}", "data": ["of"]}],
 }
 
-Reader: TypeAlias = Callable[[AsyncDatabase, str], Awaitable[Counter[str]]]
+type Reader = Callable[[AsyncDatabase, str], Awaitable[Counter[str]]]
 
 
 class Place(Protocol):

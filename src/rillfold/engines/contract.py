@@ -17,29 +17,27 @@ Bulk data travels in plain tuples, which cost a fraction of what named ones do.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 from rillfold.algebra.lww import Mark, Version
-
-Item = TypeVar("Item")
 
 KEY_BYTES = 32_000
 STAMP_MAX = 2**62
 """Stamps lie between -STAMP_MAX and STAMP_MAX, both included."""
 
-Entry: TypeAlias = tuple[bytes, bytes, float, bool]
+type Entry = tuple[bytes, bytes, float, bool]
 """(key, member, score, deleted). A score is finite, and -0.0 is 0.0."""
 
-Hit: TypeAlias = tuple[float, bytes, bytes]
+type Hit = tuple[float, bytes, bytes]
 """(score, member, key) of a live member. Sets are read in the order of these tuples."""
 
-Bound: TypeAlias = tuple[float, bytes] | Hit
+type Bound = tuple[float, bytes] | Hit
 """A place among hits. Without a key, it excludes that score and member under every key."""
 
-Cell: TypeAlias = tuple[bytes, bytes, int, bytes | None, int]
+type Cell = tuple[bytes, bytes, int, bytes | None, int]
 """(key, column, stamp, value or None for a delete, expiry in epoch seconds or 0 for never)."""
 
-Column: TypeAlias = tuple[bytes, int, bytes | None]
+type Column = tuple[bytes, int, bytes | None]
 """(column, stamp, value or None for a delete)."""
 
 
@@ -52,7 +50,7 @@ class Window(NamedTuple):
     ascending: bool = False
     """Count from the lowest instead, and return them in that order."""
 
-    def after(self, edge: Bound) -> "Window":
+    def after(self, edge: Bound) -> Window:
         """The same window, going on from an edge."""
         return self._replace(above=edge) if self.ascending else self._replace(below=edge)
 
@@ -74,14 +72,14 @@ class Guarded(NamedTuple):
     columns: dict[bytes, bytes]
 
 
-class Partial(NamedTuple, Generic[Item]):
+class Partial[Item](NamedTuple):
     """What could be read, and the keys that could not. Nothing readable is `Unavailable`."""
 
     found: Item
     missing: Sequence[bytes] = ()
 
 
-class Scanned(NamedTuple, Generic[Item]):
+class Scanned[Item](NamedTuple):
     """One page of a scan. It may be empty: only a `cursor` of None marks the end.
 
     A scan yields everything that was stored when it began, deletes included, in no promised

@@ -2,14 +2,11 @@
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import TypeVar
 
 from rillfold.engines.contract import Engine, Scanned
 
-Item = TypeVar("Item")
 
-
-async def pages(
+async def pages[Item](
     scan: Callable[[bytes | None], Awaitable[Scanned[Item]]],
 ) -> AsyncIterator[Sequence[Item]]:
     """Follows a scan to its end."""

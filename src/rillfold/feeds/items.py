@@ -7,7 +7,6 @@ moved on, which it does for good.
 
 import time
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import msgspec
 
@@ -18,7 +17,7 @@ from rillfold.times import from_us
 
 DATA_SPACE = "items"
 
-Addition: TypeAlias = tuple[bytes, bytes, int, bytes | None]
+type Addition = tuple[bytes, bytes, int, bytes | None]
 """(feed, id, time in microseconds, data as JSON)."""
 
 CLEARED_S = 600

@@ -3,17 +3,15 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 from msgspec import Struct
 
 from rillfold.operations.store import Store
 
-Request = TypeVar("Request", bound=Struct)
-Reply = TypeVar("Reply")
-Method: TypeAlias = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
+type Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
 
-WireTime: TypeAlias = str | int | float
+type WireTime = str | int | float
 """RFC 3339, a date, or epoch seconds."""
 
 
@@ -32,7 +30,7 @@ class Done(Struct, frozen=True):
 
 
 @dataclass(frozen=True, eq=False)
-class Operation(Generic[Request, Reply]):
+class Operation[Request: Struct, Reply]:
     """A typed request and reply, and where the request's fields travel over HTTP.
 
     Those named in the path go there, `body` and `headers` go where they say, and the rest are
@@ -69,7 +67,7 @@ class Operation(Generic[Request, Reply]):
 DECLARED: list[Operation[Any, Any]] = []
 
 
-def operation(
+def operation[Request: Struct, Reply](
     method: Method,
     path: str,
     *,

@@ -6,6 +6,7 @@ from rillfold.operations.store import Store
 from rillfold.operations.streams import KEY_HEADER, Named, idempotency_key
 from rillfold.stats.types import Answer, Query
 from rillfold.streams.samples import Sample
+lazy from rillfold.streams import direct
 
 
 class Ask(Query, kw_only=True):
@@ -34,8 +35,6 @@ async def query_metric(store: Store, request: Ask) -> Answer:
 @operation("POST", "/v1/streams/{stream}/samples", body="samples", headers=KEY_HEADER)
 async def record_samples(store: Store, request: Record) -> Accepted:
     """Count, count uniques or observe values, with no definition needed."""
-    from rillfold.streams import direct
-
     checks.batch(request.samples, "samples")
     key = idempotency_key(request.idempotency_key)
     return Accepted(await direct.record(store.streams, request.stream, request.samples, key))

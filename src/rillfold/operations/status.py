@@ -2,14 +2,16 @@
 
 import asyncio
 from contextlib import suppress
+from importlib.metadata import version
 
 from msgspec import Struct
 
-from rillfold import __version__
-from rillfold.concurrency import within
 from rillfold.errors import RillfoldError
 from rillfold.operations.declaration import Message, operation
 from rillfold.operations.store import Store
+lazy from rillfold.streams import dead_letters
+lazy from rillfold.streams.catalog import Stream
+lazy from rillfold.streams.progress import read_progress
 
 LOOK_S = 2.0
 """How long a stream's log gets to say where it ends."""
@@ -57,21 +59,18 @@ class StreamStatuses(Struct, frozen=True):
 async def get_status(store: Store, request: Look) -> Status:
     """Show the engine and its replicas, as this server last saw them. It answers in an outage."""
     replicas = [Replica(*instance) for instance in store.engine.status()]
-    return Status(__version__, store.engine.kind, store.log is not None, replicas)
+    return Status(version("rillfold"), store.engine.kind, store.log is not None, replicas)
 
 
 @operation("GET", "/v1/status/streams")
 async def get_stream_statuses(store: Store, request: Look) -> StreamStatuses:
     """Measure each stream's lag, and count its dead letters."""
-    from rillfold.streams import dead_letters
-    from rillfold.streams.catalog import Stream
-    from rillfold.streams.progress import read_progress
 
     async def measure(stream: Stream) -> StreamStatus:
         lag = letters = None
         progress = await read_progress(store.engine, stream.fed)
         with suppress(RillfoldError, TimeoutError):
-            [extents] = await within(store.streams.log.extents([stream.input]), LOOK_S)
+            [extents] = await asyncio.wait_for(store.streams.log.extents([stream.input]), LOOK_S)
             lag = max((made.lag(extents) for made in progress), default=0)
         if stream.letters:
             letters = (await dead_letters.read(store.engine, stream, 0)).count

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from rillfold.concurrency import repeat, require_loop
 from rillfold.engines.contract import Engine
@@ -27,11 +27,11 @@ from rillfold.search.notices import Notices
 from rillfold.search.places import is_opensearch, open_index
 from rillfold.series.catalog import Catalog as SeriesCatalog
 from rillfold.values.service import Values
-
-if TYPE_CHECKING:
-    from rillfold.cluster import Cluster
-    from rillfold.search.service import Search
-    from rillfold.streams.service import Streams
+lazy from rillfold.cluster import Cluster
+lazy from rillfold.engines.cassandra import open_cassandra
+lazy from rillfold.engines.farm import open_farm
+lazy from rillfold.search.service import Search
+lazy from rillfold.streams.service import Streams
 
 MEMORY = ":memory:"
 FOLD_PAUSE_S = 0.05
@@ -91,29 +91,25 @@ class Store:
             return cls(engine, log, resources.pop_all(), node_id, index_place)
 
     @cached_property
-    def streams(self) -> "Streams":
+    def streams(self) -> Streams:
         """Loaded on first use, since it brings numpy with it."""
         if self.log is None:
             raise Unsupported(
                 "Streams and stats need a log that every server shares."
                 " Give this store one: --log kafka://HOST:PORT."
             )
-        from rillfold.streams.service import Streams
-
         if self._starts_jobs:
             self.start_folding()
         self._needs("retention")
         return Streams(self.engine, self.log, self.feeds)
 
     @cached_property
-    def search(self) -> "Search":
+    def search(self) -> Search:
         if self.log is None or self._notices is None:
             raise Unsupported(
                 "Search needs a log that every server shares."
                 " Give this store one: --log kafka://HOST:PORT."
             )
-        from rillfold.search.service import Search
-
         if self._starts_jobs:
             self.start_indexing()
         identity = partial(identify, self.engine)
@@ -125,10 +121,8 @@ class Store:
         return SeriesCatalog(self.engine)
 
     @cached_property
-    def cluster(self) -> "Cluster":
+    def cluster(self) -> Cluster:
         """A cluster of one, unless a server has put its own member here."""
-        from rillfold.cluster import Cluster
-
         cluster = Cluster()
         self._resources.push_async_callback(cluster.close)
         return cluster
@@ -194,12 +188,8 @@ async def _open_engine(location: str, resources: AsyncExitStack) -> tuple[Engine
     """The engine, and its own log if it has one."""
     log = None
     if (scheme := scheme_of(location)) in ("redis", "rediss"):
-        from rillfold.engines.farm import open_farm
-
         engine: Engine = await open_farm(location)
     elif scheme == "cassandra":
-        from rillfold.engines.cassandra import open_cassandra
-
         engine = await open_cassandra(location)
     elif scheme is None:
         durable = location != MEMORY

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, Generic, Literal, NamedTuple, get_origin
+from typing import Any, Literal, NamedTuple, get_origin
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import msgspec
 
 from rillfold import checks
 from rillfold.errors import Invalid, suggestion
-from rillfold.operations.declaration import Operation, Request
+from rillfold.operations.declaration import Operation
 
 QUERY_PARAMETERS = 1000
 
@@ -38,7 +38,7 @@ class ErrorReply(msgspec.Struct):
     error: Failure
 
 
-class Wire(Generic[Request]):
+class Wire[Request: msgspec.Struct]:
     """In a query, a list repeats its name, and a dict's entries are written `name.key=value`."""
 
     def __init__(self, operation: Operation[Request, Any]) -> None:
@@ -143,7 +143,7 @@ _HEADER_SAFE = "!\"#$&'()*+,/:;<=>?@[\\]^`{|}"
 
 
 @cache
-def wire(operation: Operation[Request, Any]) -> Wire[Request]:
+def wire[Request: msgspec.Struct](operation: Operation[Request, Any]) -> Wire[Request]:
     return Wire(operation)
 
 

@@ -9,7 +9,6 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
 
 import msgspec
 
@@ -31,7 +30,7 @@ ROUNDS = 8
 """Compare-and-sets that one batch may lose before its callers are told to try again."""
 BACKOFF_S = 0.002
 
-Announce: TypeAlias = Callable[[Collection, list[str]], None]
+type Announce = Callable[[Collection, list[str]], None]
 
 
 class Coordinator:

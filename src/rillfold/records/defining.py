@@ -73,7 +73,7 @@ class Definer:
         try:
             await self._check_records(old, new, added)
             await self._convert(old, new, added)
-        except (Conflict, Invalid):
+        except Conflict, Invalid:
             await self._publish(replace(old, changing=False), version, version + 1)
             raise
         await self._publish(new, version, version + 1)

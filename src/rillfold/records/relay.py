@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from rillfold import limits
 from rillfold.cluster import Cluster, Message
-from rillfold.concurrency import logger, within
+from rillfold.concurrency import logger
 from rillfold.errors import RillfoldError, by_code
 from rillfold.records import rules
 from rillfold.records.draft import Commit, Outcome
@@ -82,7 +82,7 @@ class Relay:
         try:
             if not self._send(owner.address, ask):
                 return None
-            return await within(answer, ANSWER_S)
+            return await asyncio.wait_for(answer, ANSWER_S)
         except TimeoutError:
             self._shunned[owner.address] = loop.time() + SHUN_S
             raise

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING
 
 from rillfold import checks, limits
 from rillfold.engines.contract import Engine
@@ -26,9 +25,8 @@ from rillfold.records.types import (
     Versioned,
     Write,
 )
-
-if TYPE_CHECKING:
-    from rillfold.cluster import Cluster
+lazy from rillfold.cluster import Cluster
+lazy from rillfold.records.relay import Relay
 
 KEYED_IDS_SPACE = "records-keyed-ids"
 LOCAL_SPACES = (KEYED_IDS_SPACE, defining.SPACE, NODES_SPACE)
@@ -49,10 +47,8 @@ class Records:
         self.define = Definer(engine, self.catalog, self._reader, self._coordinator.claims).define
         self.read = self._reader.read
 
-    async def coordinate(self, cluster: "Cluster") -> None:
+    async def coordinate(self, cluster: Cluster) -> None:
         """Until cancelled, sends each group's commits to one member, and takes this one's share."""
-        from rillfold.records.relay import Relay
-
         relay = Relay(cluster, self._coordinator.submit)
         self._submit = relay.submit
         try:

@@ -1,10 +1,10 @@
 """What callers of records and transactions see, and what they send."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Raw, Struct
 
-Fields: TypeAlias = dict[str, Any]
+type Fields = dict[str, Any]
 
 
 class Record(Struct, frozen=True):

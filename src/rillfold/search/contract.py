@@ -21,7 +21,7 @@ class Document(NamedTuple):
         return f"{self.version} {int(self.text is None)}"
 
     @classmethod
-    def ranked(cls, record_id: str, rank: str, text: str | None) -> "Document":
+    def ranked(cls, record_id: str, rank: str, text: str | None) -> Document:
         return cls(record_id, rank[:-2], text)
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from rillfold.concurrency import logger, within
+from rillfold.concurrency import logger
 from rillfold.errors import RillfoldError
 from rillfold.logs.contract import Log, Topic
 from rillfold.times import now_us
@@ -66,7 +66,7 @@ class Notices:
 
     async def close(self) -> None:
         with suppress(RillfoldError, TimeoutError):
-            await within(self.flush(), CLOSE_S)
+            await asyncio.wait_for(self.flush(), CLOSE_S)
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])

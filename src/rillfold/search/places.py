@@ -5,6 +5,7 @@ from pathlib import Path
 from rillfold.errors import Invalid
 from rillfold.search.contract import Index
 from rillfold.search.fts import open_fts
+lazy from rillfold.search.opensearch import OpenSearchIndex
 
 
 def is_opensearch(place: str) -> bool:
@@ -18,6 +19,4 @@ def is_opensearch(place: str) -> bool:
 async def open_index(place: str, *, durable: bool) -> Index:
     if not is_opensearch(place):
         return await open_fts(Path(place) / "search.db", durable=durable)
-    from rillfold.search.opensearch import OpenSearchIndex
-
     return OpenSearchIndex(place)

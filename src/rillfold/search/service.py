@@ -153,7 +153,7 @@ class Search:
             async with asyncio.timeout(None if budget_s == math.inf else LOG_WAIT_S):
                 await self._notices.flush()
                 [extents] = await self._log.extents([notices.topic(name)])
-        except (Unavailable, TimeoutError):
+        except Unavailable, TimeoutError:
             if budget_s == math.inf:
                 raise
             return await self._survey(name), False

@@ -1,12 +1,12 @@
 """What a search takes and returns."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import Struct
 
 from rillfold.records.types import Record
 
-Match: TypeAlias = Literal["word", "prefix", "substring"]
+Match = Literal["word", "prefix", "substring"]
 """How loosely a query's words may match. Each kind takes in those before it."""
 
 

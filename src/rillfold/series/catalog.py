@@ -4,6 +4,7 @@ A series' id follows from its name and from how often that was dropped, so proce
 at once agree on where its points go, with no compare-and-set.
 """
 
+import builtins
 import time
 from collections.abc import Sequence
 from functools import lru_cache
@@ -57,7 +58,7 @@ class Catalog:
     async def table(self, name: str) -> Table:
         return (await self._get(name)).table()
 
-    async def list(self) -> list[SeriesInfo]:
+    async def list(self) -> builtins.list[SeriesInfo]:
         return [entry.info for entry in await self._all()]
 
     async def drop(self, name: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from functools import partial
 from itertools import islice
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,7 +17,7 @@ from rillfold.series.layout import INDEX, NO_FLOOR, PAGE_BITS, POINTS, SPACE, Ta
 from rillfold.series.types import Point, Points
 from rillfold.times import LATEST_US, from_us, now_us
 
-NewPoint: TypeAlias = tuple[bytes, int, bytes, int, bytes]
+type NewPoint = tuple[bytes, int, bytes, int, bytes]
 """(key, time, id, stamp, JSON data). For one key, time and id, the highest stamp wins."""
 
 WRITE_POINTS = 10_000
@@ -138,7 +138,7 @@ async def _read_lane(
 
 async def _buckets(
     engine: Engine, table_id: bytes, part: Slice, span_us: int, pages: list[int]
-) -> AsyncGenerator[list[int], None]:
+) -> AsyncGenerator[list[int]]:
     """The lane's buckets that may hold points of the slice, in its order, a few at a time."""
     low, high = (layout.read_number(edge or b"") // span_us for edge in (part.start, part.stop))
     step = 2 * WAVE_BUCKETS

@@ -1,11 +1,11 @@
 """What the series operations return."""
 
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from msgspec import Struct
 
-Order: TypeAlias = Literal["newest", "oldest"]
+type Order = Literal["newest", "oldest"]
 
 DEFAULT_SPAN = "1d"
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,8 +20,8 @@ from rillfold.server.access import Access
 from rillfold.server.live import send_events
 from rillfold.server.routes import Routes, WrongMethod
 
-Receive: TypeAlias = Callable[[], Awaitable[Mapping[str, Any]]]
-Send: TypeAlias = Callable[[Any], Awaitable[None]]
+type Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+type Send = Callable[[Any], Awaitable[None]]
 
 HELD_BODY_BYTES = 8 * limits.BODY_BYTES
 """The bodies of all requests in progress. Past it, new ones are turned away for a moment."""

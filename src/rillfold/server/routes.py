@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 from urllib.parse import unquote
 
 from rillfold.errors import Invalid, NotFound, suggestion
-
-Target = TypeVar("Target")
 
 
 class WrongMethod(Invalid):
@@ -18,7 +16,7 @@ class WrongMethod(Invalid):
         super().__init__(f"This path takes {self.allowed}.")
 
 
-class Routes(Generic[Target]):
+class Routes[Target]:
     def __init__(self, routes: Iterable[tuple[str, str, Target]]) -> None:
         """Takes each (method, path with `{name}` for its parameters, target)."""
         self._paths: dict[str, dict[str, Target]] = {}

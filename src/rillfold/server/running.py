@@ -6,7 +6,7 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import uvicorn
 import uvloop
@@ -19,8 +19,9 @@ from rillfold.server.clustering import Seat, membership, seats
 from rillfold.server.listening import address_of, listen, parse_address
 from rillfold.server.roshi import serving_roshi
 from rillfold.server.workers import Worker, run_workers
+lazy from rillfold.server.app import Application
 
-Ready: TypeAlias = Callable[[Store, str], Awaitable[object]]
+type Ready = Callable[[Store, str], Awaitable[object]]
 """Called in the first worker, with the server's URL, once it answers. It may run for ever."""
 
 SHUTDOWN_S = 20
@@ -64,8 +65,6 @@ async def _serve(
     ready: Ready,
 ) -> None:
     # Prometheus's client looks for its shared folder when it is first imported.
-    from rillfold.server.app import Application
-
     stopped = stop_signal(worker.parent)
     async with AsyncExitStack() as running:
         store = await Store.open(settings.store, settings.log, settings.node_id, settings.search)

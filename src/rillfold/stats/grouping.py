@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from rillfold.stats.calendar import USUAL_US
 from rillfold.stats.layout import Stat
 from rillfold.stats.types import Grain, Tag
 
-Indexes: TypeAlias = NDArray[np.intp]
+type Indexes = NDArray[np.intp]
 
 
 class Tags(NamedTuple):
@@ -29,7 +29,7 @@ class Tags(NamedTuple):
         return cls(codes.astype(np.min_scalar_type(len(numbers))), list(numbers))
 
     @classmethod
-    def join(cls, parts: Sequence["Tags"]) -> Self:
+    def join(cls, parts: Sequence[Tags]) -> Self:
         joined = cls.of([value for part in parts for value in part.values])
         ends = np.cumsum([len(part.values) for part in parts])
         renumberings = np.split(joined.codes, ends[:-1])
@@ -45,7 +45,7 @@ class Observations(NamedTuple):
     """A column for each field of the stat's `by`."""
     prepared: NDArray[Any]
 
-    def take(self, chosen: NDArray[Any]) -> "Observations":
+    def take(self, chosen: NDArray[Any]) -> Observations:
         tags = [Tags(codes[chosen], values) for codes, values in self.tags]
         return Observations(self.times_us[chosen], tags, self.prepared[chosen])
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, product
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 from rillfold import limits
 from rillfold.concurrency import compute, in_thread
@@ -25,7 +25,7 @@ HELD_BYTES = 64 * limits.MIB
 PINNED_COMBINATIONS = 64
 """Up to this many combinations of `where` values are read directly rather than filtered."""
 
-_Group: TypeAlias = tuple[int | None, tuple[Tag, ...]]
+type _Group = tuple[int | None, tuple[Tag, ...]]
 """(bucket, tags) of one row of the answer."""
 
 

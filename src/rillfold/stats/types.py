@@ -1,12 +1,12 @@
 """What a stats query asks, and what it returns."""
 
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from msgspec import Struct
 
-Grain: TypeAlias = Literal["minute", "hour", "day", "week", "month"]
-Tag: TypeAlias = str | None
+Grain = Literal["minute", "hour", "day", "week", "month"]
+type Tag = str | None
 
 
 class Query(Struct, kw_only=True, rename={"start": "from", "stop": "to"}):

@@ -4,11 +4,11 @@ import operator
 import re
 from collections.abc import Callable
 from itertools import repeat
-from typing import Any, TypeAlias
+from typing import Any
 
 from rillfold.streams.scalars import Number, as_number
 
-Step: TypeAlias = str | Number | Callable[[Any, Any], Any]
+type Step = str | Number | Callable[[Any, Any], Any]
 """In postfix order: push a field, push a number, or combine the top two."""
 
 MAX_TOKENS = 200
@@ -27,7 +27,7 @@ def parse(text: str) -> list[Step] | None:
         return None
     try:
         steps = _expression(tokens)
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         return None
     return None if tokens or not operands(steps) else steps
 

@@ -5,14 +5,13 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
+lazy import json
 
 import msgspec
 
 from rillfold.errors import Invalid
 from rillfold.streams.values import Problems
-
-Result = TypeVar("Result")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -37,7 +36,7 @@ class Events:
         self.problems: Problems = {}
         try:
             self._rows = self._shape.decoder.decode_lines(lines)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             self._rows = []
         if len(self._rows) != count:
             self._rows = [self._decode(index, line) for index, line in enumerate(self.lines)]
@@ -50,7 +49,7 @@ class Events:
         """A field's value in each event, or None. An exact name wins over a path."""
         return self.cached(field, lambda: self._column(field))
 
-    def cached(self, key: Any, work: Callable[[], Result]) -> Result:
+    def cached[Result](self, key: Any, work: Callable[[], Result]) -> Result:
         """Lets the views of a stream share what they work out from these events."""
         if key not in self._columns:
             self._columns[key] = work()
@@ -99,8 +98,6 @@ def _float_or_text(spelling: str) -> float | str:
 
 def _why_not_an_event(line: bytes, error: ValueError) -> str:
     """What follows "line 7". Python's own writer spells NaN, so that gets its field named."""
-    import json
-
     if not line.lstrip().startswith(b"{"):
         return " is not a JSON object"
     try:
@@ -110,7 +107,7 @@ def _why_not_an_event(line: bytes, error: ValueError) -> str:
                 return f", field {path!r}: JSON has no NaN or infinity"
             if isinstance(value, str) and _SURROGATE.search(value):
                 return f", field {path!r}: its text has half of a character, such as a cut emoji"
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     return f" is not valid JSON ({str(error).removeprefix('JSON is malformed: ')})"
 

@@ -3,7 +3,7 @@
 import operator
 import string
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,8 @@ from rillfold.streams import arithmetic, scalars, values
 from rillfold.streams.events import Events, check_field
 from rillfold.streams.values import Problems
 
-Mask: TypeAlias = NDArray[np.bool_]
-Test: TypeAlias = Callable[[Events], Mask]
+type Mask = NDArray[np.bool_]
+type Test = Callable[[Events], Mask]
 
 
 class Column(NamedTuple):

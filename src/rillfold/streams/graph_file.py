@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from rillfold import limits
 from rillfold.errors import Invalid, TooLarge
@@ -16,7 +16,7 @@ from rillfold.streams.unseen import UnseenFields
 from rillfold.streams.views import zone
 from rillfold.times import now_us, spell
 
-Link: TypeAlias = tuple[str, str, str]
+type Link = tuple[str, str, str]
 """A feed, its source and since when."""
 
 

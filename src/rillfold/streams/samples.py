@@ -1,6 +1,6 @@
 """What `stats.count`, `stats.unique` and `stats.observe` record."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 
@@ -8,7 +8,7 @@ from rillfold import checks, limits
 from rillfold.errors import Invalid, TooLarge
 from rillfold.times import now_us, to_us
 
-Scalar: TypeAlias = str | int | float | bool
+type Scalar = str | int | float | bool
 
 
 class Sample(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -4,13 +4,13 @@ A value that cannot be read raises ValueError, with the reason.
 """
 
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
 from rillfold import limits
 
-Number: TypeAlias = int | float
+type Number = int | float
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,101}")
 _DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from rillfold.streams.events import Events
 from rillfold.streams.fields import Field, Mask, Template, Where
 from rillfold.streams.views import OBJECT_BYTES, Choice, Destination, Extract, View, documents
 
-Taken: TypeAlias = tuple[str, int, str | None, bytes]
+type Taken = tuple[str, int, str | None, bytes]
 """(key, time, id if the rule gives one, JSON data)."""
 
 INDEX_BITS = 20

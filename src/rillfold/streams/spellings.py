@@ -203,7 +203,7 @@ def _read_uniform(
         if first.isdigit():
             return _from_digits(values, time_format)
         return _from_rfc3339(values, zone)
-    except (TypeError, ValueError, OverflowError, struct.error):
+    except TypeError, ValueError, OverflowError, struct.error:
         return None
 
 
@@ -251,7 +251,9 @@ def _from_rfc3339(values: list[Any], zone: ZoneInfo) -> NDArray[np.int64] | None
     # A mix of times with and without an offset fails to subtract, with a TypeError.
     spans: Iterable[timedelta]
     if moments[0].tzinfo is None:
-        spans = map(sub, map(sub, moments, repeat(_LOCAL_EPOCH)), map(zone.utcoffset, moments))
+        spans = map(
+            sub, map(sub, moments, repeat(_LOCAL_EPOCH)), map(zone.utcoffset, moments), strict=False
+        )
     else:
         spans = map(sub, moments, repeat(EPOCH))
     times = np.fromiter(map(floordiv, spans, repeat(_MICROSECOND)), np.int64, len(values))

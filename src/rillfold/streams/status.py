@@ -1,14 +1,12 @@
 """What a view may lack, as every answer from one says."""
 
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rillfold.series.types import Points
 from rillfold.stats.types import Answer
-
-Found = TypeVar("Found", Answer, Points)
 
 
 class Status(NamedTuple):
@@ -18,6 +16,6 @@ class Status(NamedTuple):
     lag: int | None
     skipped: int
 
-    def onto(self, found: Found) -> Found:
+    def onto[Found: (Answer, Points)](self, found: Found) -> Found:
         complete_from = max(filter(None, [found.complete_from, *self.gaps]), default=None)
         return replace(found, complete_from=complete_from, rebuilding=self.rebuilding, lag=self.lag)

@@ -26,7 +26,7 @@ class UnseenFields:
         for line in events.lines:
             try:
                 names = {path for path, _ in field_paths(msgspec.json.decode(line, type=dict))}
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 continue
             self._unseen -= names
             if len(self._names) < NAMES_REMEMBERED:

@@ -6,7 +6,7 @@ be read is missing too, and has its reason in the problems.
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from rillfold import limits
 from rillfold.streams.scalars import Number, as_number, as_text
 
-Value = TypeVar("Value")
-Problems: TypeAlias = dict[int, str]
+type Problems = dict[int, str]
 """For the index of each bad event, why it is bad."""
 
 _EXACT_FLOATS = 2**53
@@ -47,7 +46,9 @@ def numbers(column: list[Any]) -> tuple[list[Number | None], Problems]:
     return each(as_number, column)
 
 
-def each(read: Callable[[Any], Value], column: list[Any]) -> tuple[list[Value | None], Problems]:
+def each[Value](
+    read: Callable[[Any], Value], column: list[Any]
+) -> tuple[list[Value | None], Problems]:
     """Reads value by value. `read` raises ValueError, with the reason, for a bad one."""
     values: list[Value | None] = []
     problems: Problems = {}

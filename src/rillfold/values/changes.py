@@ -1,7 +1,7 @@
 """Everyday changes, described as data, and the delta that they make of a stored value."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -10,9 +10,7 @@ from rillfold.algebra.crdts import TYPES, LWWRegister, ORMap, Replicated, type_n
 from rillfold.errors import Invalid
 from rillfold.values.cells import Key
 
-Action: TypeAlias = Literal[
-    "increment", "add", "remove", "set", "enable", "disable", "tick", "clear"
-]
+type Action = Literal["increment", "add", "remove", "set", "enable", "disable", "tick", "clear"]
 """Each is the name of a method of the types that take it."""
 
 USUAL_TYPES = {

@@ -11,7 +11,6 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TypeAlias
 
 from rillfold.algebra.crdts.base import new_actor
 from rillfold.concurrency import Batcher
@@ -19,8 +18,8 @@ from rillfold.errors import Conflict, Invalid
 from rillfold.values.cells import Key
 from rillfold.values.changes import Change, Prepared
 
-Prepare: TypeAlias = Callable[[Key, str, Sequence[Change]], Awaitable[Prepared]]
-Merge: TypeAlias = Callable[[Key, bytes], Awaitable[object]]
+type Prepare = Callable[[Key, str, Sequence[Change]], Awaitable[Prepared]]
+type Merge = Callable[[Key, bytes], Awaitable[object]]
 
 ACTORS = 16
 """Deltas that one writer has in flight for one value."""
@@ -31,7 +30,7 @@ REMEMBERED = 50_000
 class Turn:
     """The sole use of one actor on one value."""
 
-    def __init__(self, writer: "Writer", key: Key, lane: int) -> None:
+    def __init__(self, writer: Writer, key: Key, lane: int) -> None:
         self._writer, self._key, self._lane = writer, key, lane
         self._actor = writer.actors[lane]
         self.pending: Prepared | None = None

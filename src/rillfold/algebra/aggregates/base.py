@@ -4,15 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import repeat
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from rillfold.errors import Unreadable
-
-State = TypeVar("State")
 
 FEW_SAMPLES = 8
 """Up to here a plain loop is quicker than setting up arrays."""
@@ -39,7 +37,7 @@ class Result(NamedTuple):
     high: int | float | None = None
 
 
-class Aggregate(ABC, Generic[State]):
+class Aggregate[State](ABC):
     """A commutative monoid over events.
 
     A subclass sets `reads` and writes `empty`, `lift`, `merge` and `result`. The other methods
@@ -116,7 +114,7 @@ class Aggregate(ABC, Generic[State]):
         """Any number of states merged. Pairwise, so a state that grows is not copied each time."""
         while len(states) > 1:
             odd_one = states[len(states) & ~1 :]
-            states = [*map(self.merge, states[::2], states[1::2]), *odd_one]
+            states = [*map(self.merge, states[::2], states[1::2], strict=False), *odd_one]
         return states[0] if states else self.empty()
 
     def total(self, stored: Sequence[bytes]) -> Result:

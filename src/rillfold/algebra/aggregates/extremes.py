@@ -90,7 +90,9 @@ class _ByTime(Aggregate[bytes]):
     def prepare(self, samples: Samples) -> NDArray[np.object_]:
         times = samples.times_us.view(np.uint64) + np.uint64(_TIME_OFFSET)  # wraps, as it should
         prefixes = times.astype(">u8").view("V8").tolist()
-        return objects(map(bytes.__add__, prefixes, map(to_json, plain(samples.values))))
+        return objects(
+            map(bytes.__add__, prefixes, map(to_json, plain(samples.values)), strict=False)
+        )
 
     def summarize(
         self, count: int, groups: NDArray[np.intp], prepared: NDArray[Any]

@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rillfold.algebra.aggregates.base import FEW_SAMPLES, Aggregate, Samples, State, objects, split
+from rillfold.algebra.aggregates.base import FEW_SAMPLES, Aggregate, Samples, objects, split
 
-Number: TypeAlias = int | float
+type Number = int | float
 
 FLOAT_EXACT = 2**53
 """A float holds every integer up to this magnitude."""
@@ -28,7 +28,7 @@ def _fits_float(column: NDArray[Any]) -> bool:
     return bool(column.min() >= -FLOAT_EXACT and column.max() <= FLOAT_EXACT)
 
 
-class Numeric(Aggregate[State]):
+class Numeric[State](Aggregate[State]):
     """An aggregate of numbers alone, with a vectorised path for those that fit a machine word."""
 
     reads = "number"

@@ -12,7 +12,7 @@ Stored forms, little-endian:
 
 import math
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from rillfold.algebra.aggregates.base import Aggregate, Result, Samples
 from rillfold.algebra.aggregates.numeric import FLOAT_EXACT, Number, Numeric, canonical
 
-Fixed: TypeAlias = tuple[int, int]
+type Fixed = tuple[int, int]
 """(units, shift), for units / 2**shift. The shift is 0 exactly when only integers were added."""
 
 _LEAST_EXPONENT = -1074  # every float is a multiple of 2**-1074

@@ -132,7 +132,11 @@ class Top(Aggregate[Summary]):
             return state
         values = list(seen)
         lows = list(seen.values())
-        highs = list(map(add, lows, map(missed.get, values, repeat(0)))) if floor else lows
+        highs = (
+            list(map(add, lows, map(missed.get, values, repeat(0)), strict=False))
+            if floor
+            else lows
+        )
         floor = max(floor, sorted(highs)[-self.capacity - 1])
         kept = [value for value, high in zip(values, highs, strict=True) if high > floor]
         # Values level with the floor fill the room left, so that flat data still has an answer.

@@ -5,7 +5,7 @@ Stored little-endian: uint64 count, float64 mean, float64 sum of squared distanc
 
 import struct
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rillfold.algebra.aggregates.base import Result
 from rillfold.algebra.aggregates.numeric import Number, Numeric
 
-Moments: TypeAlias = tuple[int, float, float]
+type Moments = tuple[int, float, float]
 
 _LAYOUT = struct.Struct("<Qdd")
 

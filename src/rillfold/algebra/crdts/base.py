@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import msgspec
 
@@ -12,8 +12,6 @@ from rillfold.algebra.crdts.document import Document, to_document
 from rillfold.algebra.crdts.dots import Dot, Dots
 from rillfold.algebra.crdts.state import NUMBER_MAX, Mark, Path, State, Tally
 from rillfold.errors import Invalid, TooLarge
-
-Value = TypeVar("Value", covariant=True)
 
 
 def new_actor() -> str:
@@ -36,7 +34,7 @@ class _Copy:
         return self._actor
 
 
-class Replicated(ABC, Generic[Value]):
+class Replicated[Value](ABC):
     """One copy of a replicated value. It is not safe to share between threads.
 
     Changes are signed by an actor, whose earlier changes the copy must hold, or new ones are lost.
@@ -139,7 +137,7 @@ class Replicated(ABC, Generic[Value]):
         self._apply(State(marks={(self._path, name): mark for name, mark in marks.items()}))
 
 
-class Clearable(Replicated[Value]):
+class Clearable[Value](Replicated[Value]):
     """A type that can be emptied, and so can be a map's field."""
 
     def clear(self) -> None:

@@ -1,6 +1,6 @@
 """A state as JSON. Equal states give equal bytes."""
 
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta
@@ -10,9 +10,9 @@ from rillfold.errors import Invalid
 
 FORMAT = 1
 
-_Count: TypeAlias = Annotated[int, Meta(ge=0, le=NUMBER_MAX)]
-_Number: TypeAlias = Annotated[int, Meta(ge=1, le=NUMBER_MAX)]
-_Actor: TypeAlias = Annotated[str, Meta(min_length=1, max_length=64)]
+type _Count = Annotated[int, Meta(ge=0, le=NUMBER_MAX)]
+type _Number = Annotated[int, Meta(ge=1, le=NUMBER_MAX)]
+type _Actor = Annotated[str, Meta(min_length=1, max_length=64)]
 
 
 class Document(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):

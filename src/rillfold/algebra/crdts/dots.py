@@ -4,12 +4,11 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from math import inf
-from typing import TypeAlias
 
-Dot: TypeAlias = tuple[str, int]
+type Dot = tuple[str, int]
 """(actor, n): that actor's nth change."""
 
-Run: TypeAlias = tuple[int, int]
+type Run = tuple[int, int]
 """(first, last), both included."""
 
 
@@ -47,7 +46,7 @@ class Dots:
             self.runs[actor] = tuple(joined)
 
     @classmethod
-    def of(cls, dots: Iterable[Dot]) -> "Dots":
+    def of(cls, dots: Iterable[Dot]) -> Dots:
         by_actor: dict[str, list[Run]] = {}
         for actor, number in dots:
             by_actor.setdefault(actor, []).append((number, number))

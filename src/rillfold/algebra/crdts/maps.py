@@ -1,7 +1,7 @@
 """Maps whose fields are replicated values."""
 
 from collections import Counter
-from typing import Any, TypeVar
+from typing import Any
 
 from rillfold import checks, limits
 from rillfold.algebra.crdts.base import Clearable
@@ -10,8 +10,6 @@ from rillfold.algebra.crdts.registers import Flag, LWWRegister, MVRegister
 from rillfold.algebra.crdts.sets import ORSet
 from rillfold.algebra.crdts.state import Path
 from rillfold.errors import Invalid, TooLarge
-
-Field = TypeVar("Field", bound=Clearable[Any])
 
 
 class ORMap(Clearable[dict[str, Any]]):
@@ -36,7 +34,7 @@ class ORMap(Clearable[dict[str, Any]]):
                 branch[path[-1]] = FIELDS[path[-1][1]].of(part).value
         return _named(tree)
 
-    def field(self, name: str, kind: type[Field]) -> Field:
+    def field[Field: Clearable[Any]](self, name: str, kind: type[Field]) -> Field:
         """A field to read and change in place."""
         if kind not in FIELDS.values():
             raise Invalid(f"A map's field is a {', '.join(FIELDS)}: one that can be emptied.")
@@ -59,7 +57,7 @@ class ORMap(Clearable[dict[str, Any]]):
     def flag(self, name: str) -> Flag:
         return self.field(name, Flag)
 
-    def map(self, name: str) -> "ORMap":
+    def map(self, name: str) -> ORMap:
         return self.field(name, ORMap)
 
     def remove(self, *names: str) -> None:

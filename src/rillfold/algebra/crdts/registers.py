@@ -88,6 +88,6 @@ def _is_json(text: str) -> bool:
         return False
     try:
         msgspec.json.decode(document)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return not checks.too_deep(document)

@@ -12,16 +12,16 @@ Everything lies at a path, which is empty outside maps. A delta is just a small 
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from rillfold.algebra.crdts.dots import Dot, Dots
 
 NUMBER_MAX = 2**63 - 1
 
-Path: TypeAlias = tuple[tuple[str, str], ...]
+type Path = tuple[tuple[str, str], ...]
 """The (name, type) of a field in each map on the way."""
 
-Place: TypeAlias = tuple[Path, str]
+type Place = tuple[Path, str]
 """A path, and a tag's text, a tally's actor or a mark's name."""
 
 
@@ -54,10 +54,10 @@ class State:
     marks: dict[Place, Mark] = field(default_factory=dict)
     _index: dict[Path, dict[str, set[Dot]]] | None = field(default=None, compare=False, repr=False)
 
-    def copy(self) -> "State":
+    def copy(self) -> State:
         return State(Dots({**self.seen.runs}), {**self.tags}, {**self.tallies}, {**self.marks})
 
-    def absorb(self, other: "State") -> None:
+    def absorb(self, other: State) -> None:
         """Merges `other` in, in time that goes by the size of `other`."""
         suspects = other.seen if other.seen.count() < len(self.tags) else self.tags
         for dot in [d for d in suspects if d in self.tags and d not in other.tags]:
@@ -74,7 +74,7 @@ class State:
             self.seen.add(actor, runs)
         for place, tally in other.tallies.items():
             ours = self.tallies.get(place)
-            self.tallies[place] = Tally(*map(max, ours, tally)) if ours else tally
+            self.tallies[place] = Tally(*map(max, ours, tally, strict=False)) if ours else tally
         for place, mark in other.marks.items():
             self.marks[place] = max(mark, self.marks.get(place, mark))
 
@@ -86,7 +86,7 @@ class State:
                 self._tag(dot, place)
         return self._index.get(path, {})
 
-    def clearing(self, prefix: Path) -> "State":
+    def clearing(self, prefix: Path) -> State:
         """The delta that cancels all that is now at or under a path."""
         depth = len(prefix)
         return State(
@@ -108,7 +108,7 @@ class State:
         tallies = (tally for (_, owner), tally in self.tallies.items() if owner == actor)
         return self.seen.last(actor) + sum(tally.up + tally.down for tally in tallies)
 
-    def by_path(self) -> dict[Path, "State"]:
+    def by_path(self) -> dict[Path, State]:
         """What is live at each path, as if it lay at the top. For reading only."""
         parts: defaultdict[Path, State] = defaultdict(State)
         for dot, (path, text) in self.tags.items():

@@ -49,7 +49,7 @@ class CassandraEngine(Engine):
                 self.rows = await CassandraRows.prepare(session)
                 self._guarded = await CassandraGuardedRows.prepare(session)
                 return
-            except (Refused, Unavailable):
+            except Refused, Unavailable:
                 # A node that has not yet heard of a new table refuses whatever names it.
                 if time.monotonic() > deadline:
                     raise

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self, TypeVar
+from typing import Self
 
 from rillfold.engines.cassandra.session import (
     PAGE_ROWS_FIRST,
@@ -13,8 +13,6 @@ from rillfold.engines.cassandra.session import (
 )
 from rillfold.engines.contract import Scanned, prefix_end
 from rillfold.errors import Invalid
-
-Item = TypeVar("Item")
 
 IN_VALUES = 100
 """Columns or members that one request names."""
@@ -31,7 +29,7 @@ def space_prefix(space: str) -> bytes:
     return space.encode() + b"\0"
 
 
-def chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+def chunks[Item](items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 

@@ -13,7 +13,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Itera
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self
 
 import acsylla
 from acsylla import errors
@@ -22,12 +22,9 @@ from rillfold.engines.cassandra.address import Address, Tls
 from rillfold.errors import Invalid, RillfoldError, Unavailable
 from rillfold.limits import MIB
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-Prepared: TypeAlias = Any
-Row: TypeAlias = tuple[Any, ...]
-Change: TypeAlias = tuple[Prepared, Row]
+type Prepared = Any
+type Row = tuple[Any, ...]
+type Change = tuple[Prepared, Row]
 """A statement and its values."""
 
 IN_FLIGHT = 48
@@ -224,7 +221,7 @@ class Session:
 
     async def pages(
         self, query: Prepared, values: Row, first: int = PAGE_ROWS_FIRST
-    ) -> AsyncGenerator[tuple[list[Row], bool], None]:
+    ) -> AsyncGenerator[tuple[list[Row], bool]]:
         """Pages of growing size, each with whether it is the last."""
         size, state = first, None
         while True:
@@ -259,7 +256,7 @@ class Session:
         result = await self._send(self._session.execute, statement)
         return bool(result.first().as_tuple()[0])
 
-    async def each(
+    async def each[Item, Result](
         self,
         items: Sequence[Item],
         work: Callable[[Item], Awaitable[Result]],

@@ -15,14 +15,14 @@ import math
 from collections.abc import Sequence
 from contextlib import aclosing
 from itertools import groupby
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 from rillfold.engines.cassandra.partitions import IN_VALUES, chunks, space_prefix
 from rillfold.engines.cassandra.scores import to_score
 from rillfold.engines.cassandra.session import Attempts, Prepared, Row, Session
 from rillfold.engines.contract import Hit, Partial, Window
 
-Place: TypeAlias = tuple[float, bytes]
+type Place = tuple[float, bytes]
 
 HEAD_KEYS = 25
 """Keys in one request. Few enough that several coordinators share a fan-in."""

@@ -1,17 +1,16 @@
 """Sets and rows on full replicas of sharded Redis, compatible with Roshi's. See docs/farm.md."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rillfold.errors import Unsupported
-
-if TYPE_CHECKING:
-    from rillfold.engines.farm.engine import Farm
+lazy from rillfold.engines.farm.engine import Farm
+lazy from rillfold.engines.farm.settings import parse_settings
 
 
 async def open_farm(
     url: str, *, heal: bool = True, must_answer: bool = True, **options: Any
-) -> "Farm":
+) -> Farm:
     """Connects to `redis://a,b;c,d;e,f`, where `;` parts replicas and `,` their shards.
 
     `options` are the fields of `settings.Options`, which the URL can also set. With `heal`, an
@@ -19,9 +18,6 @@ async def open_farm(
     """
     if find_spec("hiredis") is None:
         raise Unsupported("A Redis farm needs its client: pip install 'rillfold[redis]'")
-    from rillfold.engines.farm.engine import Farm
-    from rillfold.engines.farm.settings import parse_settings
-
     farm = Farm(parse_settings(url, **options))
     try:
         await farm.start(heal, must_answer)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
 
-from rillfold.concurrency import within
 from rillfold.engines.farm import scripts
 from rillfold.engines.farm.link import Failure, Link, Receiver, Refusal
 from rillfold.engines.farm.scripts import command
@@ -94,7 +93,7 @@ class Instance:
         """Lets what was sent arrive, unless the instance is holding it up."""
         if self.slow_until < monotonic():
             with suppress(Failure, TimeoutError):
-                await within(self.link.call(command("PING")), SLOW_S)
+                await asyncio.wait_for(self.link.call(command("PING")), SLOW_S)
         self._task.cancel()
         await asyncio.wait([self._task])
         self.link.fail("the store is closed")

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import hiredis
 
@@ -16,7 +16,7 @@ QUEUE_BYTES = 64 * MIB
 COMMAND_COST_BYTES = 2000
 """What a waiting command counts for besides its length: about what its caller holds in memory."""
 
-Receiver: TypeAlias = Callable[[Any], None]
+type Receiver = Callable[[Any], None]
 """Called once, with the reply or a `Failure`."""
 
 

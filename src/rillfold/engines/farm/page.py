@@ -1,7 +1,6 @@
 """Fills one window from replicas that may disagree. Pure: answers go in, questions come out."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
 
 from rillfold.algebra.lww import Mark
 from rillfold.engines.contract import Bound, Hit, Window
@@ -9,7 +8,7 @@ from rillfold.engines.contract import Bound, Hit, Window
 ROUND_HITS = 1000
 """The most hits that one round asks for. A longer window takes several."""
 
-Pair: TypeAlias = tuple[bytes, bytes]
+type Pair = tuple[bytes, bytes]
 """(key, member)."""
 
 

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from rillfold.engines.farm.instance import SLOW_S, Instance
 from rillfold.engines.farm.link import Failure
 from rillfold.engines.farm.meter import Meter
 from rillfold.errors import Unavailable
 
-Route: TypeAlias = tuple[Instance, ...]
+type Route = tuple[Instance, ...]
 """The instance of each replica that holds a key."""
 
-Outcome: TypeAlias = list[Any] | Unavailable
+type Outcome = list[Any] | Unavailable
 """The distinct answers, so a single one when the replicas agree, or why there were too few."""
 
 

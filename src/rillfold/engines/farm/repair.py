@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from rillfold.engines.farm.budget import Budget
 from rillfold.engines.farm.instance import Instance
@@ -17,9 +17,9 @@ QUEUE_BYTES = 32 * MIB
 """What may wait for repair. More is dropped, and left to a later read or the walker."""
 STEP_ITEMS = 200
 
-Item: TypeAlias = tuple[bytes, bytes]
+type Item = tuple[bytes, bytes]
 """(key, member), or (key, record) of a row."""
-Mender: TypeAlias = Callable[[str, Sequence[Item]], Awaitable[None]]
+type Mender = Callable[[str, Sequence[Item]], Awaitable[None]]
 
 
 class Repairs:

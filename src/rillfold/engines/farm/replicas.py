@@ -5,7 +5,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from rillfold.engines.farm.budget import Budget
 from rillfold.engines.farm.instance import Instance
@@ -15,15 +15,13 @@ from rillfold.engines.farm.settings import HASHES, Settings
 from rillfold.errors import Unavailable
 from rillfold.limits import MIB
 
-Item = TypeVar("Item")
-
 COMMAND_BYTES = 1 * MIB
 """A longer command is halved, if it has more than one item."""
 FLIGHT_COMMANDS = 8
 FLIGHT_BYTES = 4 * MIB
 """What one call has in flight at a time, so that a large one leaves room for others."""
 
-Job: TypeAlias = tuple[Route, bytes, Sequence[Any]]
+type Job = tuple[Route, bytes, Sequence[Any]]
 """A command, where it goes, and the items that it is about."""
 
 
@@ -79,7 +77,7 @@ class Replicas:
             self._routes[slot] = tuple(replica[slot % len(replica)] for replica in self.shards)
         return self._routes[slot]
 
-    def split(
+    def split[Item](
         self, items: Sequence[Item], key: Callable[[Item], bytes] | None = None
     ) -> list[tuple[Route, Sequence[Item]]]:
         """Groups items by where their keys live. Without `key`, the items are the keys."""
@@ -127,7 +125,7 @@ def _placement(hash_name: str, shard: int, shards: int) -> str:
     return "all" if shards == 1 else f"{hash_name}%{shards}={shard}"
 
 
-def jobs(
+def jobs[Item](
     groups: Iterable[tuple[Route, Sequence[Item]]],
     most_items: int,
     pack: Callable[[Sequence[Item]], bytes],

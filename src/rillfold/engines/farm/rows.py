@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter, itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 from rillfold.algebra.lww import Version
 from rillfold.engines.contract import Cell, Column, Rows, Scanned, Slice
@@ -33,7 +33,7 @@ RECORD_OVERHEAD_BYTES = len(encode_record(b"", 0, None, 0))
 COMMAND_SLICES = 500
 ROUND_RECORDS = 5000
 
-Row: TypeAlias = tuple[bytes, Sequence[bytes]]
+type Row = tuple[bytes, Sequence[bytes]]
 """A key, and records of distinct columns."""
 
 

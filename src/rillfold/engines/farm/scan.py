@@ -81,7 +81,7 @@ def _decode(cursor: bytes | None, replicas: Replicas) -> _Position:
     try:
         at = msgspec.msgpack.decode(cursor, type=_Position)
         replicas.shards[at.replica or 0][at.shard]
-    except (msgspec.DecodeError, IndexError):
+    except msgspec.DecodeError, IndexError:
         raise Invalid("This is not the cursor of a scan of this farm.") from None
     return at
 

@@ -22,7 +22,7 @@ _SHARED = f"local FORMAT, INSTANCE, call = {FORMAT}, '{INSTANCE_KEY}', redis.cal
 # Bytes go as they are, and numbers as their `repr`, which is exact.
 _pack = cast(Callable[[tuple[Any, ...]], bytes], hiredis.pack_command)
 
-ALL: list["Script"] = []
+ALL: list[Script] = []
 
 
 class Script:

@@ -75,7 +75,7 @@ class FarmSets(Sets):
         disputed: set[Pair] = set()
         for part, answers in _answered(await self._read(space, list(found), blank, False), lost):
             if plain and len(answers) == 1:
-                found.update(zip(part, map(_key_hits, part, answers[0]), strict=True))
+                found.update(zip(part, map(_key_hits, part, answers[0], strict=False), strict=True))
                 continue
             for key, *versions in zip(part, *answers, strict=True):
                 if versions.count(versions[0]) == len(versions):
@@ -192,7 +192,9 @@ class FarmSets(Sets):
 
     def _repair_late(self, space: str, merging: bool, job: Job, answers: list[Any]) -> None:
         versions = [
-            set(_merged(answer) if merging else chain(*map(_key_hits, job[2], answer)))
+            set(
+                _merged(answer) if merging else chain(*map(_key_hits, job[2], answer, strict=False))
+            )
             for answer in answers
         ]
         if disputed := set.union(*versions) - set.intersection(*versions):

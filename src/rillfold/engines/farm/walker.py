@@ -157,7 +157,9 @@ class Walker:
                 name, lacking = targets[encoded]
                 for target in lacking:
                     parcels[target].append((name, flat))
-            changed += sum(await asyncio.gather(*map(self._deliver, parcels, parcels.values())))
+            changed += sum(
+                await asyncio.gather(*map(self._deliver, parcels, parcels.values(), strict=False))
+            )
         return changed
 
     async def _deliver(self, target: Instance, parcel: list[tuple[Name, list[bytes]]]) -> int:

@@ -9,7 +9,6 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from rillfold import limits
 from rillfold.cluster import Cluster
@@ -35,7 +34,7 @@ POST_BYTES = 4 * limits.MIB
 READ_POSTS = 32
 
 _READER, _HEAD, _POST = b"r", b"h", b"p"
-_Sender: TypeAlias = tuple[int, bytes]
+type _Sender = tuple[int, bytes]
 """(period, process)."""
 
 

@@ -3,15 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from rillfold.concurrency import in_thread
 from rillfold.errors import Invalid, Unavailable
 from rillfold.logs.kafka.address import Address
-
-Client = TypeVar("Client")
 
 SHORTEST_NAP_S = 0.001
 LONGEST_NAP_S = 0.05
@@ -27,7 +25,9 @@ class Clients:
         self._trouble = ("", 0.0)
         self._closing: set[asyncio.Future[None]] = set()
 
-    def make(self, kind: Callable[[dict[str, Any]], Client], settings: dict[str, Any]) -> Client:
+    def make[Client](
+        self, kind: Callable[[dict[str, Any]], Client], settings: dict[str, Any]
+    ) -> Client:
         shared = {
             "bootstrap.servers": self.address.brokers,
             "client.id": "rillfold",

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-from rillfold.concurrency import within
 from rillfold.errors import Invalid, NotFound, RillfoldError, Unavailable
 from rillfold.logs.contract import Extent, Fetched, Log, Topic
 from rillfold.logs.kafka.address import Address
@@ -156,5 +155,5 @@ class KafkaLog(Log):
 
     async def _is_stirred(self, timeout_s: float) -> bool:
         with suppress(TimeoutError):
-            await within(self._stirred.wait(), timeout_s)
+            await asyncio.wait_for(self._stirred.wait(), timeout_s)
         return self._stirred.is_set()

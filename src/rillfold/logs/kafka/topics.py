@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 from confluent_kafka import (
     IsolationLevel,
@@ -20,8 +20,7 @@ from rillfold.errors import Unavailable
 from rillfold.logs.contract import RECORD_BYTES, Extent, name_source
 from rillfold.logs.kafka.clients import Clients
 
-Key = TypeVar("Key")
-Found: TypeAlias = list[Extent] | Unavailable
+type Found = list[Extent] | Unavailable
 """A topic's partitions, of which there are none if it does not exist."""
 
 MESSAGE_BYTES = RECORD_BYTES + 64 * 1024
@@ -218,7 +217,7 @@ class Topics:
             await asyncio.sleep(SETTLING_S)
         raise self._clients.failure(f"{'create' if exists else 'delete'} {name}", "timed out")
 
-    async def _ask(
+    async def _ask[Key](
         self, request: Callable[..., Mapping[Key, Future[Any]]], *arguments: Any, **options: Any
     ) -> dict[Key, Any]:
         """The result of each part of a request, or its `KafkaError`."""

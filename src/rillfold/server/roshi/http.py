@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from email.utils import formatdate
 from http import HTTPStatus
-from typing import TypeAlias, cast
+from typing import cast
 
 import httptools
 
@@ -33,10 +33,10 @@ JSON = b"application/json"
 TEXT = b"text/plain; charset=utf-8"
 _STATUS_LINES = {int(s): f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
 
-Headers: TypeAlias = dict[bytes, bytes]
-Handler: TypeAlias = Callable[["Connection", bytes, bytes, bytes], None]
+type Headers = dict[bytes, bytes]
+type Handler = Callable[["Connection", bytes, bytes, bytes], None]
 """Takes (connection, method, target, body), and must see that `connection.respond` gets called."""
-Guard: TypeAlias = Callable[[bytes, Headers], None]
+type Guard = Callable[[bytes, Headers], None]
 """Takes the method and the headers, named in lower case. It refuses with a `RillfoldError`."""
 
 

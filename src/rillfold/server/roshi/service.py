@@ -10,7 +10,7 @@ import posixpath
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import lru_cache
 from time import monotonic
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from rillfold.engines.contract import Entry, Hit, Partial, Sets, Window
@@ -28,11 +28,11 @@ COMPLAINT_GAP_S = 1
 SELECT_RECORDS = 1_000_000
 """What one select may read, counting the records that its offset skips."""
 
-Write: TypeAlias = tuple[Connection, float, list[Entry], bool]
+type Write = tuple[Connection, float, list[Entry], bool]
 """(connection, when it began, entries, whether it is a delete)."""
-Read: TypeAlias = tuple[Connection, float, list[bytes], wire.Select]
+type Read = tuple[Connection, float, list[bytes], wire.Select]
 """(connection, when it began, keys, parameters)."""
-Run: TypeAlias = Callable[[Sets, list[Any]], Awaitable[None]]
+type Run = Callable[[Sets, list[Any]], Awaitable[None]]
 """Answers every request of a batch, or raises before it has answered any."""
 
 

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from http import HTTPStatus
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
 import msgspec
@@ -14,8 +14,6 @@ import msgspec
 from rillfold import limits
 from rillfold.engines.contract import KEY_BYTES, Bound, Entry, Hit, Window
 from rillfold.errors import Invalid, TooLarge
-
-Item = TypeVar("Item")
 
 DEFAULT_LIMIT = 10
 COUNT_MAX = 2**63 - 1
@@ -66,7 +64,7 @@ def parse_keys(body: bytes) -> list[bytes]:
     return keys
 
 
-def _decode(decoder: msgspec.json.Decoder[list[Item]], body: bytes) -> list[Item]:
+def _decode[Item](decoder: msgspec.json.Decoder[list[Item]], body: bytes) -> list[Item]:
     try:
         try:
             return decoder.decode(body)

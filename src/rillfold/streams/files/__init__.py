@@ -17,6 +17,7 @@ from rillfold.streams.files.json_values import read_json_array, read_json_object
 from rillfold.streams.files.reader import CHUNK_BYTES, NOT_UTF8, Expected, Reader, Rows
 from rillfold.streams.files.source import Source, rereadable, translated
 from rillfold.streams.files.tables import read_table
+lazy from rillfold.streams.files.parquet import read_parquet
 
 __all__ = ["CHUNK_BYTES", "Expected", "Reader", "Rows", "open_body", "open_file", "rereadable"]
 
@@ -81,8 +82,6 @@ def _head(source: Source) -> bytes:
 def _parquet(source: Source, path: Path, expected: Expected) -> Iterator[Rows]:
     if find_spec("pyarrow") is None:
         raise Unsupported(f"{source.name} is Parquet, which needs: pip install 'rillfold[parquet]'")
-    from rillfold.streams.files.parquet import read_parquet
-
     return read_parquet(source, path, expected)
 
 

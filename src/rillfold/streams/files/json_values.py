@@ -24,7 +24,7 @@ def read_json_array(source: Source) -> Iterator[Rows]:
         try:
             yield _whole(source.content, 1)
             return
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             pass  # the careful way below finds the row
     blocks = source.blocks()
     first = next(block for block in blocks if not block.isspace())
@@ -44,7 +44,7 @@ def read_json_array(source: Source) -> Iterator[Rows]:
         if ends:
             try:
                 yield _whole(b"[%b]" % text[: ends[-1]], place, len(ends))
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 yield _singly([text[a + 1 : b] for a, b in pairwise([-1, *ends])], place)
             place, text = place + len(ends), text[ends[-1] + 1 :]
         if closer is not None:

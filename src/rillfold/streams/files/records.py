@@ -4,22 +4,20 @@ import csv
 import io
 from collections.abc import Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
+lazy import _csv
 
 from rillfold import limits
 from rillfold.errors import Invalid, TooLarge
 from rillfold.streams.files.reader import NOT_UTF8
 from rillfold.streams.files.source import SPAN_BYTES, Source
 
-if TYPE_CHECKING:
-    import _csv
-
 
 class Dialect(NamedTuple):
     separator: str
     quoted: bool = True
 
-    def reader(self, lines: Iterator[str]) -> "_csv.Reader":
+    def reader(self, lines: Iterator[str]) -> _csv.Reader:
         # The limit belongs to the whole process, so it is only ever raised. Ours is `SPAN_BYTES`.
         csv.field_size_limit(max(csv.field_size_limit(), SPAN_BYTES))
         quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
