@@ -27,6 +27,7 @@ COMMANDS = {
     "series": ("series", "Define, append to and read time series."),
     "records": ("records", "Define collections, and read and write their records."),
     "cluster": ("cluster", "Show a cluster's members, or make one leave."),
+    "drill": ("drill", "Break a local three-zone deployment, and report what held."),
     "backup": ("backup", "Write all data to a file that any engine restores."),
     "restore": ("backup", "Bring in the data of a backup."),
     "value": ("values", "Show or change a replicated value."),
