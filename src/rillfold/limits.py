@@ -116,3 +116,30 @@ RECEIPT_S = 24 * 3600
 
 ATTACHMENTS = 16
 """Kinds of record attached to one page of a feed."""
+
+CONTROLS = 10_000
+"""Mutes and blocks of one feed."""
+
+MUTED_RUN = 10_000
+"""Muted items that one read passes over. The page is then short, and has a cursor."""
+
+GROUP_FIELDS = 8
+"""Fields that a feed's items are grouped by."""
+
+GROUP_ITEMS = 10_000
+"""Items of one window that are grouped at once. A larger window is grouped in parts."""
+
+OPEN_GROUPS = 1000
+"""Groups of several items in one such part, so that a cursor can name them."""
+
+BADGE_ITEMS = 100
+"""The newest items of a feed that its unseen and unread counts cover."""
+
+MARKED_ITEMS = 1000
+"""Items that a feed remembers as seen, and as read. All that are older count as such."""
+
+RANKED_ITEMS = 1000
+"""Items that are ranked against each other."""
+
+RANKING_TERMS = 16
+"""Reactions, fields and stats in one ranking, and kinds of reaction attached to one page."""
