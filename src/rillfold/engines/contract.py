@@ -211,9 +211,23 @@ class GuardedRows(ABC):
         """The next rows, each with its key."""
 
 
+class InstanceStatus(NamedTuple):
+    """A Redis of a farm, or a node of Cassandra."""
+
+    address: str
+    replica: int | None
+    """In a farm, the full copy that it is a shard of, counting from 0."""
+    problem: str | None
+    """Why it is being skipped, if it is."""
+    voting: bool
+    needs_walk: bool
+
+
 class Engine(ABC):
     """An open store. It belongs to the event loop that opened it."""
 
+    kind: str
+    """Its name, for operators. No feature depends on it."""
     sets: Sets
     rows: Rows
     reads_in_any_thread: bool = False
@@ -221,6 +235,10 @@ class Engine(ABC):
     region: str = ""
     """Where quorums stay within one region, its name. Other regions' writes arrive later."""
     capacity: Capacity = Capacity()
+
+    def status(self) -> list[InstanceStatus]:
+        """Each of its servers, as this client last saw it."""
+        return []
 
     @abstractmethod
     async def spaces(self) -> Spaces:

@@ -8,7 +8,18 @@ from typing import Any
 
 from rillfold.operations.declaration import DECLARED, Operation
 
-_MODULES = ["feeds", "streams", "stats", "live", "values", "search", "series", "records", "cluster"]
+_MODULES = [
+    "feeds",
+    "streams",
+    "stats",
+    "live",
+    "values",
+    "search",
+    "series",
+    "records",
+    "cluster",
+    "status",
+]
 
 
 def all_operations() -> list[Operation[Any, Any]]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rillfold import __version__, limits
+from rillfold import limits
 from rillfold.concurrency import compute, logger
 from rillfold.errors import RillfoldError, TooLarge, Unavailable
 from rillfold.feeds.live.events import EventStream
@@ -15,7 +15,7 @@ from rillfold.operations import all_operations
 from rillfold.operations.declaration import Accepted, Operation
 from rillfold.operations.store import Store
 from rillfold.operations.wire import ErrorReply, Failure, wire
-from rillfold.server import metrics, openapi
+from rillfold.server import console, metrics, openapi
 from rillfold.server.access import Access
 from rillfold.server.live import send_events
 from rillfold.server.routes import Routes, WrongMethod
@@ -54,7 +54,7 @@ class Application:
     def __init__(self, store: Store, access: Access) -> None:
         self._store, self._access = store, access
         self._held_bytes = 0
-        own = {"/": self._index, "/health": self._health, "/metrics": self._metrics}
+        own = {"/": self._console, "/health": self._health, "/metrics": self._metrics}
         own["/openapi.json"] = self._openapi
         routes = [("GET", path, Route(h.__name__.strip("_"), h)) for path, h in own.items()]
         routes += [
@@ -82,6 +82,8 @@ class Application:
             return
         except Exception as error:
             response = _failure(name, error)
+            if response.status == 401 and console.is_wanted(scope["raw_path"], headers):
+                response = _console_page(401, *response.headers)
         finally:
             self._held_bytes -= sum(map(len, chunks))
         if isinstance(response, EventStream):
@@ -130,9 +132,8 @@ class Application:
             metrics.ACCEPTED.labels(operation.name).inc(reply.accepted)
         return Response(_encode(reply), operation.status)
 
-    async def _index(self, call: Call) -> Response:
-        index = {"name": "Rillfold", "version": __version__, "openapi": "/openapi.json"}
-        return Response(_encode(index))
+    async def _console(self, call: Call) -> Response:
+        return _console_page(200)
 
     async def _health(self, call: Call) -> Response:
         return Response(_encode({"status": "ready"}))
@@ -142,6 +143,11 @@ class Application:
 
     async def _openapi(self, call: Call) -> Response:
         return Response(_openapi_document())
+
+
+def _console_page(status: int, *headers: tuple[bytes, bytes]) -> Response:
+    body, own = console.page()
+    return Response(body, status, console.MEDIA_TYPE, [*own, *headers])
 
 
 @cache

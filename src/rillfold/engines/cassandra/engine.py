@@ -12,7 +12,14 @@ from rillfold.engines.cassandra.partitions import Scanner
 from rillfold.engines.cassandra.rows import BATCH_BYTES, CassandraRows
 from rillfold.engines.cassandra.session import Refused, Session
 from rillfold.engines.cassandra.sets import CassandraSets
-from rillfold.engines.contract import KEY_BYTES, Capacity, Engine, GuardedRows, Spaces
+from rillfold.engines.contract import (
+    KEY_BYTES,
+    Capacity,
+    Engine,
+    GuardedRows,
+    InstanceStatus,
+    Spaces,
+)
 from rillfold.errors import Unavailable
 from rillfold.limits import KIB
 
@@ -21,6 +28,7 @@ SETTLE_TIMEOUTS = 6
 
 
 class CassandraEngine(Engine):
+    kind = "cassandra"
     _guarded: GuardedRows
     capacity = Capacity(BATCH_BYTES - 2 * KEY_BYTES - KIB, ROW_BYTES - KIB)
 
@@ -63,6 +71,12 @@ class CassandraEngine(Engine):
         tables = {"set_members": "member", "cells": "name", "guarded": "version"}
         scanners = [await Scanner.prepare(self._session, *table) for table in tables.items()]
         return Spaces(*[await scanner.spaces() for scanner in scanners])
+
+    def status(self) -> list[InstanceStatus]:
+        return [
+            InstanceStatus(host, None, None if up else "it does not answer", up, needs_walk=False)
+            for host, up in sorted(self._session.nodes.items())
+        ]
 
     async def close(self) -> None:
         await self._session.close()

@@ -58,7 +58,8 @@ class Session:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self._up: dict[str, bool] = {}
+        self.nodes: dict[str, bool] = {}
+        """Whether each is up, by its address."""
         self._speculate = self._lost_a_node = False
         self._writes = 0
         self._idle = asyncio.Event()
@@ -110,16 +111,16 @@ class Session:
 
     def _on_host(self, event: Any, host: str) -> None:
         if event.name == "REMOVE":
-            self._up.pop(host, None)
+            self.nodes.pop(host, None)
         elif event.name != "ADD":
             up = event.name == "UP"
-            if up != self._up.get(host, True):
+            if up != self.nodes.get(host, True):
                 logger.warning("Cassandra node %s is %s", host, "up again" if up else "down")
-            self._up[host] = up
+            self.nodes[host] = up
             self._lost_a_node |= not up
         # A speculative request that finds no second node stops the driver's timer for the first,
         # which may then never end. So it takes two nodes, and `_send` keeps a timer of its own.
-        self._speculate = sum(self._up.values()) > 1
+        self._speculate = sum(self.nodes.values()) > 1
 
     async def connect(self) -> Self:
         try:

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import NamedTuple
 
-from rillfold.engines.contract import Capacity, Engine, GuardedRows, Spaces
+from rillfold.engines.contract import Capacity, Engine, GuardedRows, InstanceStatus, Spaces
 from rillfold.engines.farm.healer import Healer
 from rillfold.engines.farm.layout import ROSHI_SPACE
 from rillfold.engines.farm.meter import Meter
@@ -21,17 +20,10 @@ STRAGGLER_S = 0.5
 """How long opening waits for the last instances, once a quorum of replicas has answered."""
 
 
-class InstanceStatus(NamedTuple):
-    address: str
-    replica: int
-    problem: str | None
-    """Why it is being skipped, if it is."""
-    voting: bool
-    needs_walk: bool
-
-
 class Farm(Engine):
     """Full replicas of sharded Redis, with quorums, read repair and a walker."""
+
+    kind = "farm"
 
     def __init__(self, settings: Settings) -> None:
         self.meter = Meter()
@@ -62,7 +54,6 @@ class Farm(Engine):
         return await self._healer.walk(on_progress)
 
     def status(self) -> list[InstanceStatus]:
-        """Each instance as this client last saw it."""
         return [
             InstanceStatus(
                 str(instance.address),
