@@ -39,6 +39,12 @@ VIEWS = 200
 DEFINITION_BYTES = 256 * KIB
 """A stream's definition, as JSON."""
 
+ARCHIVE_COLUMNS = 1000
+"""Fields that get a column of their own in an archive. The others share one, as JSON."""
+
+ERASED_VALUES = 10_000
+"""Values erased from one stream. Their hashes are read with its definition."""
+
 DEAD_LETTERS = 1000
 """Unreadable records that are kept from each partition of a source. All of them are counted."""
 

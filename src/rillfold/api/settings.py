@@ -18,6 +18,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     log: str | None = None
     search: str | None = None
     """Where the search index is: a folder, or an OpenSearch's URL."""
+    archive: str | list[str] = []
+    """The places that a server's clients may archive streams to."""
     api_key: str | None = None
     read_key: str | None = None
     listen: str = "127.0.0.1:8302"

@@ -13,6 +13,13 @@ from rillfold.server import running
 @click.command()
 @store_options
 @index_option
+@click.option(
+    "--archive",
+    metavar="PLACE",
+    multiple=True,
+    callback=lambda context, option, places: list(places) or None,
+    help="A place that clients may archive streams to. May repeat.",
+)
 @click.option("--read-key", metavar="KEY", help="A second key, which can only read.")
 @click.option("--listen", metavar="HOST:PORT", help="[default: 127.0.0.1:8302]")
 @click.option("--roshi-listen", metavar="HOST:PORT", help="Also speak Roshi's protocol here.")

@@ -249,6 +249,17 @@ class Engine(ABC):
     def guarded(self) -> GuardedRows:
         """Raises `Unsupported`, with the reason, on an engine that cannot compare and set."""
 
+    async def compact(self, *, thorough: bool = False) -> None:
+        """Gives back the space of what was removed, unless the engine sees to that itself.
+
+        `thorough` also leaves no trace of it in any file, and may hold up writes.
+        """
+        return
+
+    async def file_bytes(self) -> int | None:
+        """The size of the engine's files, if they are this process's to manage."""
+        return None
+
     @abstractmethod
     async def close(self) -> None:
         """Finishes the writes in flight and lets go of every connection and task."""

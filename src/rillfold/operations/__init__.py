@@ -11,6 +11,7 @@ from rillfold.operations.declaration import DECLARED, Operation
 _MODULES = [
     "feeds",
     "streams",
+    "streams_undo",
     "stats",
     "live",
     "values",

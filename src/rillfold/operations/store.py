@@ -68,6 +68,8 @@ class Store:
         self.jobs.append(Job("series", SeriesCatalog(engine).sweep, SWEEP_PAUSE_S))
         self._tasks: list[asyncio.Task[None]] = []
         self._starts_jobs = False
+        self.archive_places: list[str] | None = None
+        """Where a stream may be told to archive. None allows anywhere, and is not for servers."""
 
     @classmethod
     async def open(

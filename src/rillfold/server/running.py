@@ -69,6 +69,8 @@ async def _serve(
     async with AsyncExitStack() as running:
         store = await Store.open(settings.store, settings.log, settings.node_id, settings.search)
         running.push_async_callback(store.close)
+        places = settings.archive
+        store.archive_places = [places] if isinstance(places, str) else places
         store.start_folding()
         store.start_indexing()
         await running.enter_async_context(
