@@ -226,7 +226,7 @@ class InstanceStatus(NamedTuple):
 class Engine(ABC):
     """An open store. It belongs to the event loop that opened it."""
 
-    kind: str
+    kind: str = "sqlite"
     """Its name, for operators. No feature depends on it."""
     sets: Sets
     rows: Rows
