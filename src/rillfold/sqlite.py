@@ -1,5 +1,6 @@
 """One SQLite file, shared between an event loop, its threads and other processes."""
 
+import asyncio
 import fcntl
 import os
 import sqlite3
@@ -11,18 +12,19 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar
 
 from rillfold.concurrency import Batcher, in_thread
 from rillfold.errors import Invalid, RillfoldError, Unavailable, Unreadable
 
-Result = TypeVar("Result")
-Job: TypeAlias = Callable[[sqlite3.Connection], Result]
+type Job[Result] = Callable[[sqlite3.Connection], Result]
 
 APPLICATION_ID = int.from_bytes(b"rill")
 OLDEST_SQLITE = (3, 35)
 LOCK_WAIT_S = 30.0
 """How long a write waits for another process's transaction."""
+CHECKPOINT_WAIT_S = 0.05
+"""How long emptying the WAL waits for readers at a time. Writes wait with it."""
 INLINE_READ_S = 0.005
 """How long a read may hold the event loop before it starts over in a thread."""
 STATEMENT_ROWS = 2048
@@ -55,15 +57,15 @@ class Database:
             raise self._translate(error) from error
 
     @classmethod
-    async def open(cls, path: Path, schema: str, version: int, *, durable: bool) -> "Database":
+    async def open(cls, path: Path, schema: str, version: int, *, durable: bool) -> Database:
         return await in_thread(lambda: cls(path, schema, version, durable=durable))
 
-    async def write(self, job: Job[Result]) -> Result:
+    async def write[Result](self, job: Job[Result]) -> Result:
         """Runs a job in a transaction, perhaps with others, and returns once it is on disk."""
         result: Result = await self._group_commit(job)
         return result
 
-    async def read(self, job: Job[Result], *, large: bool = False) -> Result:
+    async def read[Result](self, job: Job[Result], *, large: bool = False) -> Result:
         """Runs a job that only reads. It may be interrupted and run again."""
         try:
             if not large:
@@ -81,10 +83,26 @@ class Database:
         def release(connection: sqlite3.Connection) -> None:
             connection.executescript("PRAGMA incremental_vacuum(2048)")
 
-        try:
-            await in_thread(partial(self._writer.run, release), self._write_thread)
-        except sqlite3.Error as error:
-            raise self._translate(error) from error
+        await self._alone(release)
+
+    async def compact(self, *, thorough: bool) -> None:
+        """Gives back every free page.
+
+        A page that was split or merged keeps stale bytes. `thorough` writes the whole file anew,
+        so that nothing deleted is left in it or in its WAL. Writes wait for that.
+        """
+        if thorough:
+            await self._alone(_rewrite)
+        while await self._alone(lambda c: c.execute("PRAGMA freelist_count").fetchall()[0][0]):
+            await self.reclaim()
+        deadline = time.monotonic() + LOCK_WAIT_S
+        while not await self._alone(_empty_wal) and thorough:
+            if time.monotonic() > deadline:
+                raise Unavailable(f"A long read of {self._path} keeps its WAL from being emptied.")
+            await asyncio.sleep(CHECKPOINT_WAIT_S)
+
+    def file_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self._path.parent.glob(self._path.name + "*"))
 
     async def close(self) -> None:
         await self._group_commit.drain()
@@ -92,6 +110,13 @@ class Database:
         self._write_thread.shutdown()
         for slot in (self._inline, *self._readers, self._writer):
             slot.close()
+
+    async def _alone[Result](self, job: Job[Result]) -> Result:
+        """Runs a job between transactions."""
+        try:
+            return await in_thread(partial(self._writer.run, job), self._write_thread)
+        except sqlite3.Error as error:
+            raise self._translate(error) from error
 
     def _connect(
         self, synchronous: str = "FULL", wait_s: float = LOCK_WAIT_S
@@ -144,11 +169,11 @@ class Database:
                 " Upgrade Rillfold."
             )
 
-    def _read_inline(self, job: Job[Result], connection: sqlite3.Connection) -> Result:
+    def _read_inline[Result](self, job: Job[Result], connection: sqlite3.Connection) -> Result:
         self._inline_deadline = time.monotonic() + INLINE_READ_S
         return job(connection)
 
-    def _read_on_idle_reader(self, job: Job[Result]) -> Result:
+    def _read_on_idle_reader[Result](self, job: Job[Result]) -> Result:
         reader = self._idle_readers.pop()
         try:
             return reader.run(job)
@@ -184,6 +209,22 @@ class Database:
         return translated
 
 
+def _rewrite(connection: sqlite3.Connection) -> None:
+    try:
+        connection.executescript("PRAGMA temp_store = FILE; VACUUM")
+    finally:
+        connection.executescript("PRAGMA temp_store = MEMORY")
+
+
+def _empty_wal(connection: sqlite3.Connection) -> bool:
+    connection.executescript(f"PRAGMA busy_timeout = {CHECKPOINT_WAIT_S * 1000:.0f}")
+    try:
+        [(busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    finally:
+        connection.executescript(f"PRAGMA busy_timeout = {LOCK_WAIT_S * 1000:.0f}")
+    return not busy
+
+
 def as_values(rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, list[Any]]]:
     """Cuts rows into VALUES lists with their parameters, one for each statement.
 
@@ -215,7 +256,7 @@ class _Slot:
     believe that it held locks, and its commits could be lost when the parent closed the file.
     """
 
-    all: ClassVar["weakref.WeakSet[_Slot]"] = weakref.WeakSet()
+    all: ClassVar[weakref.WeakSet[_Slot]] = weakref.WeakSet()
     registry_lock = threading.Lock()
 
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
@@ -225,7 +266,7 @@ class _Slot:
         with self.registry_lock:
             self.all.add(self)
 
-    def run(self, job: Job[Result]) -> Result:
+    def run[Result](self, job: Job[Result]) -> Result:
         with self._lock:
             if self._connection is None:
                 self._connection = self._connect()

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec.structs import replace
 
@@ -12,12 +11,11 @@ from rillfold.api.backend import Backend
 from rillfold.concurrency import in_thread
 from rillfold.operations import streams as ops
 from rillfold.streams.types import Loaded
+lazy from rillfold.streams import revision
+lazy from rillfold.streams.catalog import Stream
+lazy from rillfold.streams.loading import Chunk, Survey, spell_path
 
-if TYPE_CHECKING:
-    from rillfold.streams.catalog import Stream
-    from rillfold.streams.loading import Chunk
-
-Progress: TypeAlias = Callable[[float], object]
+type Progress = Callable[[float], object]
 
 CHECKING_SHARE = 0.6
 """How much of the progress bar is for reading the file."""
@@ -34,8 +32,6 @@ async def load_file(
     allow_missing: bool,
     again: bool,
 ) -> Loaded:
-    from rillfold.streams.loading import Survey, spell_path
-
     stream = await _stream(backend, name)
     with Survey(stream, path, skip_bad=skip_bad) as survey:
         head = await in_thread(survey.begin)
@@ -53,7 +49,7 @@ async def load_file(
             await backend.call(ops.note_load, ops.NoteLoad(name, load))
             chunks = survey.chunks(load)
             while some := await in_thread(partial(_take, chunks)):
-                accepted += await _send(backend, stream, load.id, some)
+                accepted += await _send(backend, stream, load.tag, some)
                 progress(CHECKING_SHARE + (0.95 - CHECKING_SHARE) * some[-1].end_row / load.rows)
             await backend.call(ops.note_load, ops.NoteLoad(name, replace(load, done=True)))
     await backend.call(ops.wait_for_views, ops.Named(name))
@@ -63,10 +59,13 @@ async def load_file(
     )
 
 
-async def _stream(backend: Backend, name: str) -> "Stream":
-    """The stream, or for a server's one a stand-in that checks events in the same way."""
-    from rillfold.streams import revision
+def full_path(path: Path) -> str:
+    """As a load records it."""
+    return spell_path(path.resolve())
 
+
+async def _stream(backend: Backend, name: str) -> Stream:
+    """The stream, or for a server's one a stand-in that checks events in the same way."""
     if store := backend.store:
         return await backend.retrying(partial(store.streams.get, name))
     info = await backend.call(ops.get_stream, ops.Named(name))
@@ -74,7 +73,7 @@ async def _stream(backend: Backend, name: str) -> "Stream":
     return revision.revise(revision.blank(name, None, 1), info.definition, history, force=True)
 
 
-def _take(chunks: Iterator["Chunk"]) -> list["Chunk"]:
+def _take(chunks: Iterator[Chunk]) -> list[Chunk]:
     taken, size = [], 0
     for chunk in chunks:
         taken.append(chunk)
@@ -86,12 +85,15 @@ def _take(chunks: Iterator["Chunk"]) -> list["Chunk"]:
     return taken
 
 
-async def _send(backend: Backend, stream: "Stream", load: str, chunks: list["Chunk"]) -> int:
+async def _send(backend: Backend, stream: Stream, load: str, chunks: list[Chunk]) -> int:
     if store := backend.store:
         # Handing over the parcels themselves spares reading their events a second time.
         parcels = [parcel for chunk in chunks for parcel in chunk.parcels]
+        # A value may have been erased since the load began.
+        latest = await backend.retrying(partial(store.streams.get, stream.name))
+        stream = latest if latest.id == stream.id else stream
         if store.streams.folder.cache.full:
-            await backend.call(ops.wait_for_views, ops.Named(stream.name))
+            await backend.retrying(partial(store.streams.settle, latest))
         return await backend.retrying(partial(store.streams.append, stream, parcels))
     accepted = 0
     for key, _, [parcel] in chunks:

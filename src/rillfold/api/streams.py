@@ -1,5 +1,6 @@
 """`db.streams`."""
 
+import builtins
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -9,11 +10,12 @@ from typing import Any
 from rillfold import checks
 from rillfold.api.arguments import listed
 from rillfold.api.backend import Backend
-from rillfold.api.loading import Progress, load_file
-from rillfold.concurrency import compute
+from rillfold.api.loading import Progress, full_path, load_file
+from rillfold.concurrency import compute, in_thread
 from rillfold.operations import streams as ops
+from rillfold.operations import streams_undo as undo_ops
 from rillfold.streams.definition import Definition
-from rillfold.streams.types import DeadLetters, Loaded, StreamInfo
+from rillfold.streams.types import DeadLetters, Erased, Load, Loaded, StreamInfo, Unloaded, Usage
 
 
 class AsyncStreams:
@@ -76,8 +78,36 @@ class AsyncStreams:
             again=again,
         )
 
+    async def loads(self, stream: str) -> builtins.list[Load]:
+        """The files that were loaded, the oldest first."""
+        return (await self._backend.call(ops.list_loads, ops.FindLoads(stream))).loads
+
+    async def unload(self, stream: str, load: Load | str | os.PathLike[str]) -> Unloaded:
+        """Takes a load out of every view and of the archive, as if it had never been made.
+
+        Text names it by its id, its full path or its file's name. Raises `Conflict`, and changes
+        nothing, if the events to rebuild from are gone.
+        """
+        if isinstance(load, os.PathLike):
+            load = await in_thread(partial(full_path, Path(load)))
+        request = undo_ops.Unload(stream, load.id if isinstance(load, Load) else load)
+        return await self._backend.call(undo_ops.unload, request)
+
+    async def erase(self, stream: str, where: Mapping[str, Any]) -> Erased:
+        """Removes the events in which a field has a value, or one of a list, and keeps them out.
+
+        The reply lists where the value may still be. Raises `Conflict`, and changes nothing, if
+        the events to rebuild from are gone.
+        """
+        erasure = undo_ops.Erasure(dict(where) if isinstance(where, Mapping) else where)
+        return await self._backend.call(undo_ops.erase_events, undo_ops.Erase(stream, erasure))
+
+    async def usage(self, stream: str | None = None) -> Usage:
+        """The bytes of each view, log and archive. This reads the whole store."""
+        return await self._backend.call(undo_ops.get_usage, undo_ops.FindUsage(stream))
+
     async def wait(self, stream: str) -> None:
-        """Returns once every view shows every event acknowledged so far."""
+        """Returns once every view, and the archive, has every event acknowledged so far."""
         await self._backend.call(ops.wait_for_views, ops.Named(stream))
 
     async def dead_letters(
@@ -91,7 +121,7 @@ class AsyncStreams:
         """A stream's definition. Raises `NotFound` if there is none."""
         return await self._backend.call(ops.get_stream, ops.Named(stream))
 
-    async def list(self) -> list[StreamInfo]:
+    async def list(self) -> builtins.list[StreamInfo]:
         """Every stream, by name."""
         return (await self._backend.call(ops.list_streams, ops.Nothing())).streams
 

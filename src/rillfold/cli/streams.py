@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 from rillfold.api.settings import read_document
-from rillfold.cli.options import connect, json_option, store_options
-from rillfold.cli.render import note, print_json, print_table, printable, progress_bar
+from rillfold.cli.options import PATH, connect, json_option, store_options, stream_argument
+from rillfold.cli.render import note, print_json, print_table, printable, progress_bar, some
 from rillfold.streams.types import Loaded
 
 
 @click.command()
-@click.argument("stream")
-@click.argument("file", type=Path)
+@stream_argument
+@click.argument("file", type=PATH)
 @click.option("--force", is_flag=True, help="Change a view even if its history cannot be rebuilt.")
 @store_options
 @json_option
@@ -27,20 +27,22 @@ def define(stream: str, file: Path, force: bool, as_json: bool, **given: Any) ->
         info = db.streams.define(stream, definition, force=force)
         if info.rebuilding:
             note("Rebuilding from the log…")
+        if info.rebuilding or (info.definition.archive and not info.definition.source):
             db.streams.wait(stream)
             info = db.streams.get(stream)
     if as_json:
         print_json(info)
     else:
         metrics, rules = len(info.definition.metrics), len(info.definition.feeds)
-        parts = [_some(metrics, "metric"), _some(rules, "feed rule")]
+        parts = [some(metrics, "metric"), some(rules, "feed rule")]
         parts += [f"{len(info.definition.series)} series"] if info.definition.series else []
-        click.echo(f"Defined {stream}: {', '.join(parts)}.")
+        parts += [f"an archive in {archive.to}"] if (archive := info.definition.archive) else []
+        click.echo(printable(f"Defined {stream}: {', '.join(parts)}."))
 
 
 @click.command()
-@click.argument("stream")
-@click.argument("files", type=Path, nargs=-1, required=True, metavar="FILE...")
+@stream_argument
+@click.argument("files", type=PATH, nargs=-1, required=True, metavar="FILE...")
 @click.option("--skip-bad", is_flag=True, help="Load the sound rows, and list the bad ones.")
 @click.option("--allow-missing", is_flag=True, help="Accept a file that lacks a metric's field.")
 @click.option("--again", is_flag=True, help="Count rows even if they were loaded before.")
@@ -95,7 +97,7 @@ def streams(as_json: bool, **given: Any) -> None:
 
 
 @click.command()
-@click.argument("stream")
+@stream_argument
 @click.option("--limit", type=int, default=20, show_default=True, help="Records to show.")
 @click.option("--partition", type=int, help="Only this partition.")
 @store_options
@@ -111,16 +113,16 @@ def dead_letters(
         return
     if rows := [(d.time, d.partition, d.offset, d.reason, d.text[:60]) for d in found.letters]:
         print_table(["time", "partition", "offset", "reason", "begins"], rows)
-    note(f"{_some(found.count, 'dead letter')} in all.")
+    note(f"{some(found.count, 'dead letter')} in all.")
 
 
 @click.command()
-@click.argument("stream")
+@stream_argument
 @click.confirmation_option(prompt="Its events, stats and feed items will be gone. Drop it?")
 @store_options
 @json_option
 def drop(stream: str, as_json: bool, **given: Any) -> None:
-    """Drop STREAM, with its log, its stats and the feed items that it made."""
+    """Drop STREAM, with its log, its stats and the feed items that it made. Its archive stays."""
     with connect(**given) as db:
         db.streams.drop(stream)
     if as_json:
@@ -135,11 +137,7 @@ def _report(loaded: Loaded, as_json: bool) -> None:
     if unlisted := loaded.skipped - len(loaded.problems):
         note(f"Skipped {unlisted:,} more.")
     if not as_json:
-        parts = [f"loaded {_some(loaded.accepted, 'event')}"]
+        parts = [f"loaded {some(loaded.accepted, 'event')}"]
         parts += [f"{loaded.repeated:,} loaded before"] * bool(loaded.repeated)
         parts += [f"{loaded.skipped:,} skipped"] * bool(loaded.skipped)
         click.echo(printable(f"{loaded.path}: {', '.join(parts)}."))
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

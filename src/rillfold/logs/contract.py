@@ -107,6 +107,24 @@ class Log(ABC):
     async def close(self) -> None:
         """Finishes the appends in flight and lets go of every connection and task."""
 
+    async def amend(
+        self, topic: Topic, partition: int, changes: Sequence[tuple[Record, Record | None]]
+    ) -> bool:
+        """Replaces or removes each record, if it still is as given. False if this log cannot."""
+        return False
+
+    async def size(self, topic: Topic) -> int | None:
+        """The bytes of a topic's records, if this log can tell."""
+        return None
+
+    async def compact(self, *, thorough: bool = False) -> None:
+        """As `Engine.compact`."""
+        return
+
+    async def file_bytes(self) -> int | None:
+        """As `Engine.file_bytes`."""
+        return None
+
 
 def name_source(place: str, life: str, partition: int) -> bytes:
     """A source, from where its topic is and from an id that changes if that is re-created."""

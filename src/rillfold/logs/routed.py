@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from rillfold.errors import RillfoldError
-from rillfold.logs.contract import Extent, Fetched, Log, Topic
+from rillfold.logs.contract import Extent, Fetched, Log, Record, Topic
 
 
 class RoutedLog(Log):
@@ -44,6 +44,20 @@ class RoutedLog(Log):
 
     async def close(self) -> None:
         """Whoever opened the two closes them."""
+
+    async def amend(
+        self, topic: Topic, partition: int, changes: Sequence[tuple[Record, Record | None]]
+    ) -> bool:
+        return await self._log_of(topic).amend(topic, partition, changes)
+
+    async def size(self, topic: Topic) -> int | None:
+        return await self._log_of(topic).size(topic)
+
+    async def compact(self, *, thorough: bool = False) -> None:
+        await self._own.compact(thorough=thorough)
+
+    async def file_bytes(self) -> int | None:
+        return await self._own.file_bytes()
 
     def _log_of(self, topic: Topic) -> Log:
         return self._foreign if topic.foreign else self._own

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from rillfold.concurrency import within
 from rillfold.errors import RillfoldError, Unsupported
 from rillfold.logs.contract import SOURCE_BYTES, Extent, Fetched, Log, Record, Topic
 from rillfold.sqlite import Database
@@ -67,17 +66,18 @@ class SqliteLog(Log):
         def fetch(connection: sqlite3.Connection) -> Fetched:
             with connection:
                 connection.execute("BEGIN")  # A trim must not come between these two reads.
-                for _, source, start, _, _ in _extents(connection, topic):
+                for _, source, start, end, _ in _extents(connection, topic):
                     start = max(start, offset)
                     records = _records(connection, source, start, max_bytes)
-                    return Fetched(source, start, start + len(records), records)
+                    end = records[-1].offset + 1 if records else max(start, end)
+                    return Fetched(source, start, end, records)
             return Fetched(b"", offset, offset, [])
 
         return await self._database.read(fetch, large=True)
 
     async def wait(self, timeout_s: float) -> None:
         with suppress(TimeoutError):
-            await within(self._appended.wait(), timeout_s)
+            await asyncio.wait_for(self._appended.wait(), timeout_s)
         self._appended.clear()
 
     async def trim(self, topic: Topic, partition: int, offset: int, time_us: int) -> None:
@@ -114,6 +114,37 @@ class SqliteLog(Log):
 
     async def close(self) -> None:
         await self._database.close()
+
+    async def amend(
+        self, topic: Topic, partition: int, changes: Sequence[tuple[Record, Record | None]]
+    ) -> bool:
+        def change(connection: sqlite3.Connection) -> None:
+            same = "WHERE source = ? AND position = ? AND payload = ?"
+            for extent in _extents(connection, topic):
+                for old, new in changes:
+                    place = (extent.source, old.offset, old.payload)
+                    if new is None:
+                        connection.execute(f"DELETE FROM records {same}", place)
+                    else:
+                        sql = f"UPDATE records SET payload = ? {same}"
+                        connection.execute(sql, (new.payload, *place))
+
+        if changes:
+            await self._database.write(change)
+        return True
+
+    async def size(self, topic: Topic) -> int | None:
+        def measure(connection: sqlite3.Connection) -> int:
+            sql = "SELECT total(length(payload)) FROM topics JOIN records USING (source)"
+            return int(connection.execute(f"{sql} WHERE name = ?", (topic.name,)).fetchall()[0][0])
+
+        return await self._database.read(measure, large=True)
+
+    async def compact(self, *, thorough: bool = False) -> None:
+        await self._database.compact(thorough=thorough)
+
+    async def file_bytes(self) -> int | None:
+        return self._database.file_bytes()
 
 
 def _no_such_topics(topic: Topic) -> Unsupported:

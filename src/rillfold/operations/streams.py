@@ -3,13 +3,15 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rillfold import checks, limits
-from rillfold.errors import Invalid, TooLarge
+from rillfold.errors import Forbidden, Invalid, TooLarge
 from rillfold.operations.declaration import Accepted, Done, Message, operation
-from rillfold.operations.store import Store
+from rillfold.operations.store import Store, absolute
 from rillfold.streams.definition import Definition, parse_definition
 from rillfold.streams.types import DeadLetters, Load, StreamInfo
+lazy from rillfold.streams import dead_letters, loads
 
 JSON_LINES = "application/x-ndjson"
 KEY_HEADER = {"idempotency_key": "Idempotency-Key"}
@@ -67,9 +69,12 @@ async def define_stream(store: Store, request: Define) -> StreamInfo:
     """Store a definition. New and changed views are rebuilt from the log.
 
     A change that would lose history, because the log has been trimmed, is a conflict without
-    `force`.
+    `force`. An `archive` goes to one of the places that the server was started with.
     """
     definition = parse_definition(request.definition)
+    if definition.archive:
+        place = await _allowed_place(store, request.stream, definition.archive.to)
+        definition = replace(definition, archive=replace(definition.archive, to=place))
     return (await store.streams.define(request.stream, definition, force=request.force)).info()
 
 
@@ -117,16 +122,18 @@ async def send_events(store: Store, request: Send) -> Accepted:
 
 @operation("POST", "/v1/streams/{stream}/wait", writes=False)
 async def wait_for_views(store: Store, request: Named) -> Done:
-    """Reply once every view shows every event that was acknowledged before this request."""
-    await store.streams.settle(await store.streams.get(request.stream))
+    """Reply once every view shows every event that was acknowledged before this request.
+
+    The archive has them by then too.
+    """
+    await store.streams.settle(stream := await store.streams.get(request.stream))
+    await store.streams.archiver.catch_up(stream, flush=True)
     return Done()
 
 
 @operation("GET", "/v1/streams/{stream}/dead-letters")
 async def list_dead_letters(store: Store, request: FindDeadLetters) -> DeadLetters:
     """Count the records of a stream's `source` that could not be read, and list the latest."""
-    from rillfold.streams import dead_letters
-
     if not 0 <= request.limit <= limits.DEAD_LETTERS:
         raise Invalid(f"`limit` is from 0 to {limits.DEAD_LETTERS:,}, not {request.limit}.")
     stream = await store.streams.get(request.stream)
@@ -136,15 +143,14 @@ async def list_dead_letters(store: Store, request: FindDeadLetters) -> DeadLette
 @operation("GET", "/v1/streams/{stream}/loads")
 async def list_loads(store: Store, request: FindLoads) -> LoadList:
     """List the files that were loaded: all of them, or those with one `head`."""
-    return LoadList(
-        await store.streams.loads(await store.streams.get(request.stream), request.head)
-    )
+    stream = await store.streams.get(request.stream)
+    return LoadList(await loads.read(store.engine, stream, request.head))
 
 
 @operation("POST", "/v1/streams/{stream}/loads", body="load")
 async def note_load(store: Store, request: NoteLoad) -> Done:
     """Record that a file's load has begun, or is done. `rillfold load` calls this."""
-    await store.streams.note_load(await store.streams.get(request.stream), request.load)
+    await loads.note(store.engine, await store.streams.get(request.stream), request.load)
     return Done()
 
 
@@ -161,6 +167,19 @@ async def sweep(store: Store, request: Nothing) -> Done:
     """Free what has expired or been replaced now, rather than within the minute."""
     await store.streams.sweep()
     return Done()
+
+
+async def _allowed_place(store: Store, name: str, place: str) -> str:
+    """A client must not choose where a server writes, or where it sends its keys."""
+    if store.archive_places is not None:
+        present = (await store.streams.get_or_blank(name)).definition.archive
+        allowed = [*store.archive_places, *([present.to] if present else [])]
+        if place not in allowed and place not in map(absolute, allowed):
+            raise Forbidden(
+                "This server archives only to the places that it was started with (--archive):"
+                f" {', '.join(store.archive_places) or 'none'}."
+            )
+    return store.streams.shelves.place(place).location
 
 
 def idempotency_key(key: str | None) -> bytes | None:

@@ -5,7 +5,7 @@ from rillfold.engines.contract import Engine
 from rillfold.errors import RillfoldError
 from rillfold.logs.contract import Log
 from rillfold.streams import dead_letters
-from rillfold.streams.catalog import Catalog
+from rillfold.streams.catalog import Catalog, Outdated
 from rillfold.streams.folder import Folder
 from rillfold.streams.progress import read_progress
 from rillfold.streams.switchboard import Switchboard
@@ -62,6 +62,8 @@ class Background:
                     worked = True
                 elif not await self._switchboard.switch(stream, extents) and not stream.rebuilding:
                     self._folded[stream.name] = None if self.lags[stream.name] else state
+            except Outdated:
+                worked = True
             except Exception as error:
                 failure = error  # One stream's trouble must not hold up the others.
         if failure:

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from rillfold.engines.contract import Engine, Slice
-from rillfold.errors import Invalid, NotFound, Unreadable, suggestion
+from rillfold.errors import Invalid, NotFound, Unavailable, Unreadable, suggestion
 from rillfold.feeds.layers import Layer
 from rillfold.logs.contract import Topic
 from rillfold.streams.definition import Definition, FeedRule, Metric, Reading, SeriesRule
 from rillfold.streams.digest import Digester
+from rillfold.streams.exclusions import Exclusions
 from rillfold.streams.series_view import SeriesView
 from rillfold.streams.types import StreamInfo
 from rillfold.streams.views import FeedView, MetricView, View
@@ -36,6 +37,7 @@ class ViewSpec(Struct, frozen=True, omit_defaults=True):
     metric: Metric | None = None
     rule: FeedRule | None = None
     series: SeriesRule | None = None
+    epoch: bytes | None = None
 
     @property
     def identity(self) -> bytes:
@@ -62,6 +64,17 @@ class Lineup(Struct, frozen=True):
         return {*self.metrics.values(), *self.layers, *self.series.values()}
 
 
+class Archive(Struct, frozen=True):
+    """The ids behind a stream's archive. It is rebuilt in place, so it is in no lineup."""
+
+    shelf: bytes
+    """Of the copy of the log that it holds, which lasts as long as its place and its source."""
+    view: bytes
+    """Of the Parquet files that are made from that."""
+    restored: bytes | None = None
+    """The stream's `restored` when that view was made."""
+
+
 class Stream(Struct, frozen=True, dict=True, kw_only=True):
     name: str
     id: bytes
@@ -86,6 +99,12 @@ class Stream(Struct, frozen=True, dict=True, kw_only=True):
     """The id that its dead letters are under, if it has a source. Each `Reading` has another."""
     restored: bytes | None = None
     """The id of the backup that it came from."""
+    exclusions: Exclusions = Exclusions()
+    epoch: bytes | None = None
+    """Changes with the exclusions. Each has its own views, and its own marks of what is a copy."""
+    archive: Archive | None = None
+    former_archives: list[str] = []
+    """The places that it has stopped archiving to."""
 
     @property
     def topic(self) -> Topic:
@@ -121,6 +140,11 @@ class Stream(Struct, frozen=True, dict=True, kw_only=True):
     def digester(self) -> Digester:
         """Checks new events against the definition."""
         return Digester(self.definition.reading, [*map(self.view, sorted(self.wanted.ids()))])
+
+    def outdates(self, earlier: Stream) -> bool:
+        """Whether something was taken out of it, and views of `earlier` are gone for that."""
+        later = self.id == earlier.id and self.stamp > earlier.stamp and self.epoch is not None
+        return later and (self.epoch != earlier.epoch or bool(earlier.views.keys() - self.views))
 
     def check_writable(self) -> None:
         if (source := self.definition.source) is not None:
@@ -159,6 +183,10 @@ class Stream(Struct, frozen=True, dict=True, kw_only=True):
         return StreamInfo(self.name, self.definition, self.rebuilding)
 
 
+class Outdated(Unavailable):
+    """An unload or an erasure has replaced the views at hand, and they may have been freed."""
+
+
 def derive_id(*parts: Any) -> bytes:
     return xxh3_64_digest(_canonical(parts))
 
@@ -178,6 +206,17 @@ class Catalog:
             names = [stream.name for stream in await self.all() if not stream.dropped]
             raise NotFound(f"There is no stream {name!r}.{suggestion(name, names)}")
         return stream
+
+    async def same(self, stream: Stream) -> Stream:
+        """The stream as it is now."""
+        if (latest := await self.get(stream.name)).id != stream.id:
+            raise NotFound(f"The stream {stream.name!r} was dropped.")
+        return latest
+
+    async def check_current(self, stream: Stream) -> None:
+        latest = await self.latest(stream.name)
+        if latest and latest.outdates(stream):
+            raise Outdated(f"Events were taken out of {stream.name!r} meanwhile. Try again.")
 
     async def all(self) -> list[Stream]:
         """By name, dropped streams included."""

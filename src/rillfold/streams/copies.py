@@ -24,9 +24,12 @@ _Sighting = tuple[bytes, int, int]
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def scope_of(stream_id: bytes, region: str, id_template: str | None) -> bytes:
-    """What the rows of one kind of key start with: of events' ids, or for None of batches' keys."""
-    return stream_id + derive_id(region, id_template)
+def scope_of(owner: bytes, region: str, id_template: str | None) -> bytes:
+    """What the rows of one kind of key start with: of events' ids, or for None of batches' keys.
+
+    The owner is an epoch, or the stream's id until it has had one.
+    """
+    return owner + derive_id(region, id_template)
 
 
 async def find_copies(

@@ -1,7 +1,7 @@
 """A stream's definition, as users write it."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +12,7 @@ from rillfold.series.types import DEFAULT_SPAN
 from rillfold.stats.types import Grain
 from rillfold.times import duration_us
 
-Part = TypeVar("Part", bound=Struct)
+type ColumnType = Literal["boolean", "integer", "float", "text"]
 
 
 class _Strict(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -70,6 +70,20 @@ class Retention(_Strict, frozen=True):
         }
 
 
+class ArchiveRule(_Strict, frozen=True):
+    """Keeps every event as Parquet, by day, under the stream's name in the place `to`."""
+
+    to: str
+    every: str = "1h"
+    """How long events wait for others to share a file with."""
+    columns: dict[str, ColumnType] = {}
+    """The types of some columns. The others' types follow from their values."""
+
+    @property
+    def every_us(self) -> int:
+        return duration_us(self.every, "archive.every")
+
+
 class Reading(_Strict, frozen=True):
     """Where events come from, and how they are dated and told apart. Every view depends on it."""
 
@@ -91,6 +105,7 @@ class Definition(Reading, frozen=True):
     feeds: tuple[FeedRule, ...] = ()
     retention: Retention = Retention()
     series: dict[str, SeriesRule] = {}
+    archive: ArchiveRule | None = None
 
     @property
     def reading(self) -> Reading:
@@ -113,13 +128,17 @@ def parse_definition(source: Any) -> Definition:
             for number, rule in enumerate(rules, 1):
                 _convert(rule, FeedRule, f"Feed rule {number}")
         _convert(document.get("retention", {}), Retention, "The retention").lengths_us()
+        if isinstance(archive := document.get("archive"), str):
+            archive = document["archive"] = {"to": archive}
+        if archive is not None:
+            duration_us(_convert(archive, ArchiveRule, "The archive").every, "archive.every")
     definition = _convert(document, Definition, "The definition")
     if len(definition.metrics) + len(definition.feeds) + len(definition.series) > limits.VIEWS:
         raise TooLarge(f"A stream takes up to {limits.VIEWS} metrics, feed rules and series.")
     return definition
 
 
-def _convert(document: Any, kind: type[Part], what: str) -> Part:
+def _convert[Part: Struct](document: Any, kind: type[Part], what: str) -> Part:
     known = kind.__struct_fields__
     for key in document if isinstance(document, Mapping) else ():
         if key not in known:

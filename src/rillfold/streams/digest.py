@@ -18,7 +18,7 @@ from rillfold.streams.fields import Field, Template
 from rillfold.streams.files import Expected
 from rillfold.streams.spellings import check_time_format, parse_times
 from rillfold.streams.values import Problems
-from rillfold.streams.views import OBJECT_BYTES, Extract, View, zone
+from rillfold.streams.views import OBJECT_BYTES, Extract, Extractor, zone
 
 
 class Digest(NamedTuple):
@@ -47,7 +47,7 @@ class Digest(NamedTuple):
 class Digester:
     """Reads events for views that share one `Reading`."""
 
-    def __init__(self, reading: Reading, views: Sequence[View[Any]]) -> None:
+    def __init__(self, reading: Reading, views: Sequence[Extractor[Any]]) -> None:
         if reading.time_format is not None:
             check_time_format(reading.time_format)
             if reading.time is None:

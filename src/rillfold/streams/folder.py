@@ -20,7 +20,8 @@ from rillfold.errors import Unavailable
 from rillfold.feeds.service import Feeds
 from rillfold.logs.contract import Extent, Fetched, Log, is_other_life
 from rillfold.streams import dead_letters, sources
-from rillfold.streams.catalog import SPACE, Stream
+from rillfold.streams.archive.shelf import Shelves
+from rillfold.streams.catalog import SPACE, Catalog, Stream
 from rillfold.streams.copies import find_copies, scope_of
 from rillfold.streams.definition import Reading
 from rillfold.streams.fields import Mask
@@ -33,8 +34,8 @@ FETCH_BYTES = 32 * limits.MIB
 
 
 class Folder:
-    def __init__(self, engine: Engine, log: Log, feeds: Feeds) -> None:
-        self._engine, self._log, self._feeds = engine, log, feeds
+    def __init__(self, engine: Engine, log: Log, feeds: Feeds, shelves: Shelves) -> None:
+        self._engine, self._log, self._feeds, self._shelves = engine, log, feeds, shelves
         self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
         self.cache = DigestCache()
 
@@ -48,6 +49,15 @@ class Folder:
             async with self._turns.setdefault(extent.source, asyncio.Lock()):
                 await self._step_source(stream, extent, ids)
         return bool(behind)
+
+    async def fetch(self, stream: Stream, extent: Extent, offset: int, max_bytes: int) -> Fetched:
+        """From the log, or from the archive if the log has dropped them."""
+        fetched = await self._log.read(stream.input, extent.partition, offset, max_bytes)
+        if fetched.source != extent.source or fetched.end <= offset:
+            raise Unavailable(f"The log of {stream.name!r} changed while it was read.")
+        if fetched.start > offset and stream.archive:
+            return await self._shelves.of(stream).read(extent.source, offset) or fetched
+        return fetched
 
     async def note_rewind(
         self, stream: Stream, extents: Sequence[Extent], progress: dict[bytes, Progress]
@@ -101,16 +111,17 @@ class Folder:
     async def _step_source(self, stream: Stream, extent: Extent, view_ids: list[bytes]) -> None:
         """Views at the same offset share one reading of the log, asked for or not."""
         views = stream.foldable(stream.fed)
-        groups: dict[tuple[int, Reading], dict[View[Any], Position]] = defaultdict(dict)
+        groups: dict[tuple[int, Reading, bytes | None], dict[View[Any], Position]] = defaultdict(
+            dict
+        )
         progress = await read_progress(self._engine, [view.id for view in views])
         for view, made in zip(views, progress, strict=True):
             position = made.at(extent.source)
-            groups[position.offset, view.reading][view] = position
-        for (offset, _), positions in groups.items():
+            groups[position.offset, view.reading, stream.views[view.id].epoch][view] = position
+        for (offset, _, _), positions in groups.items():
             if offset < extent.end and any(view.id in view_ids for view in positions):
-                fetched = await self._log.read(stream.input, extent.partition, offset, FETCH_BYTES)
-                if fetched.source != extent.source or fetched.end <= offset:
-                    raise Unavailable(f"The log of {stream.name!r} changed while it was read.")
+                await Catalog(self._engine).check_current(stream)
+                fetched = await self.fetch(stream, extent, offset, FETCH_BYTES)
                 await self.fold(stream, extent.partition, fetched, positions)
 
     async def fold(
@@ -118,6 +129,12 @@ class Folder:
     ) -> int:
         """Folds a run into views that share an offset and a `Reading`. Returns where it ended."""
         views = list(positions)
+        reading, epoch = views[0].reading, stream.views[views[0].id].epoch
+        if stream.exclusions:
+            foreign = reading.source is not None
+            fetched = await in_thread(
+                partial(stream.exclusions.strike_all, fetched, foreign=foreign)
+            )
         run = await in_thread(partial(read_run, fetched, views, self.cache))
         source, gap_before_us = fetched.source, None
         if fetched.start > positions[views[0]].offset:
@@ -125,14 +142,14 @@ class Folder:
 
         skipped = dict.fromkeys(views, 0)
         if run.batches:
-            firsts = await self._firsts(stream, partition, source, run, views[0].reading)
+            firsts = await self.firsts(epoch or stream.id, partition, source, run, reading)
             for view in views:
                 rebuilt = 0 if view.id in stream.serving.ids() else stream.targets.get(source, 0)
                 destination = Destination(self._engine, self._feeds, source, run.end, rebuilt)
                 content, offsets = await compute(len(firsts), partial(_gather, view, run, firsts))
                 await view.fold(destination, content, offsets)
                 skipped[view] = _count_skipped(view, run, firsts)
-            if views[0].reading == stream.definition.reading:
+            if (reading, epoch) == (stream.definition.reading, stream.epoch):
                 await dead_letters.keep(self._engine, stream, partition, fetched, run)
         cells: list[Cell] = []
         for view, before in positions.items():
@@ -141,23 +158,23 @@ class Folder:
         await self._engine.rows.write(SPACE, cells)
         return run.end
 
-    async def _firsts(
-        self, stream: Stream, partition: int, source: bytes, run: Run, reading: Reading
+    async def firsts(
+        self, owner: bytes, partition: int, source: bytes, run: Run, reading: Reading
     ) -> Mask:
-        """Which events are not copies, by their batch's key or by their own id."""
+        """Which events are neither erased, nor copies by their batch's key or their own id."""
         region = self._engine.region
         keyed = {n: (b.key, run.offsets[n], 0) for n, b in enumerate(run.batches) if b.key}
-        scope = scope_of(stream.id, region, None)
+        scope = scope_of(owner, region, None)
         copies = await find_copies(self._engine, scope, source, list(keyed.values()))
         first_batches = np.ones(len(run.batches), bool)
         first_batches[list(keyed)] = np.logical_not(copies)
-        firsts = run.per_event(first_batches.tolist())
+        firsts = run.per_event(first_batches.tolist()) & run.standing()
         if reading.id is not None:
             events, sightings = await compute(len(firsts), partial(_sightings, run, firsts))
             if reading.source is not None:
                 apart = partial(sources.within_partition, reading.source, partition, sightings)
                 sightings = await compute(len(sightings), apart)
-            scope = scope_of(stream.id, region, reading.id)
+            scope = scope_of(owner, region, reading.id)
             copies = await find_copies(self._engine, scope, source, sightings)
             firsts[events] = np.logical_not(copies)
         return firsts

@@ -116,6 +116,12 @@ def pack(checked: Checked, partitions: int, key: bytes | None, load: str | None)
     ]
 
 
+def strike(stream: Stream, parcels: Sequence[Parcel]) -> list[Parcel]:
+    """Keeps what was unloaded or erased from coming back into the log."""
+    struck = ((parcel, stream.exclusions.strike(parcel.batch)) for parcel in parcels)
+    return [parcel._replace(batch=batch) for parcel, batch in struck if batch]
+
+
 def join_lines(lines: Sequence[bytes]) -> bytes:
     return b"\n".join([*lines, b""])
 

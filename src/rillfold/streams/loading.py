@@ -19,6 +19,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from msgspec.structs import replace
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from rillfold import limits
@@ -79,7 +80,8 @@ class Survey:
     ) -> Load:
         """Checks every row. `earlier` are the loads with the same head."""
         place = spell_path(self._path.resolve())
-        last = max((e for e in earlier if e.path == place), key=lambda e: e.time, default=None)
+        here = [load for load in earlier if load.path == place and not load.unloaded]
+        last = max(here, key=lambda load: load.time, default=None)
         salt = last.salt if last else ""
         if again and not (last and salt and not last.done):
             salt, last = os.urandom(8).hex(), None
@@ -111,11 +113,15 @@ class Survey:
                 " so those that remain would count twice. Load the new rows from a file of their"
                 " own, or pass --again (again=True) to count every row anew."
             )
-        if finished := [load for load in cutter.matched if load.done]:
-            self.repeated = finished[-1].rows
-            self._leave_out(finished[-1].skipped - bad_up_to[self.repeated])
+        extends = None
+        if finished := [e for e in earlier if e.id in known and e.done and not e.unloaded]:
+            longest = max(finished, key=lambda load: load.rows)
+            self.repeated, extends = longest.rows, longest.tag
+            self._leave_out(longest.skipped - bad_up_to[self.repeated])
         time = from_us(now_us())
-        return Load(cutter.hash, self._head, place, cutter.rows, time, salt, skipped=self.skipped)
+        load = Load(cutter.hash, self._head, place, cutter.rows, time, salt, skipped=self.skipped)
+        undone = sum(other.id == load.id and other.unloaded for other in earlier)
+        return replace(load, round=undone, extends=extends)
 
     def chunks(self, load: Load) -> Iterator[Chunk]:
         """Those that no finished load has sent."""
@@ -125,7 +131,7 @@ class Survey:
             chunk: Chunk = pickle.load(self._spool)
             if chunk.end_row > self.repeated:
                 for _, batch, _ in chunk.parcels:
-                    batch.load = load.id
+                    batch.load = load.tag
                 yield chunk
 
     def _leave_out(self, count: int) -> None:

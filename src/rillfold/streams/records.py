@@ -1,11 +1,12 @@
 """What a stream keeps in its log: batches of events, each in an envelope."""
 
 import os
+from collections.abc import Collection
+from compression import zstd
 from typing import Self
 
 import msgspec
 import numpy as np
-import zstandard
 from numpy.typing import NDArray
 
 from rillfold.errors import Unreadable
@@ -21,23 +22,25 @@ class Batch(msgspec.Struct, array_like=True):
     key: bytes | None
     """Of all the batches with one key, only the first counts."""
     load: str | None
-    """The id of the load that brought it."""
+    """The tag of the load that brought it."""
     arrived_us: int
     """When the first event arrived. Each next one is a microsecond later, to keep the order."""
     count: int
     compressed: bool
     body: bytes
+    struck: tuple[int, ...] = ()
+    """The indexes of erased events. Each leaves a blank, so that the others keep their places."""
 
     @classmethod
     def pack(
         cls, lines: bytes, count: int, arrived_us: int, key: bytes | None, load: str | None
     ) -> Self:
         compressed = len(lines) >= COMPRESS_FROM_BYTES
-        body = zstandard.compress(lines, 1) if compressed else lines
+        body = zstd.compress(lines, 1) if compressed else lines
         return cls(FORMAT_VERSION, os.urandom(8), key, load, arrived_us, count, compressed, body)
 
     @classmethod
-    def decode(cls, payload: bytes) -> "Batch":
+    def decode(cls, payload: bytes) -> Batch:
         try:
             batch = _decode(payload)
         except msgspec.DecodeError as error:
@@ -49,10 +52,25 @@ class Batch(msgspec.Struct, array_like=True):
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
 
+    def without(self, indexes: Collection[int]) -> Self:
+        lines = self.lines().split(b"\n")
+        for index in indexes:
+            lines[index] = b"{}"
+        blanked = self.pack(b"\n".join(lines), self.count, self.arrived_us, self.key, self.load)
+        blanked.nonce, blanked.struck = self.nonce, tuple(sorted({*self.struck, *indexes}))
+        return blanked
+
+    @property
+    def size(self) -> int:
+        """Of its lines."""
+        if self.compressed:
+            return zstd.get_frame_info(self.body).decompressed_size or 0
+        return len(self.body)
+
     def lines(self) -> bytes:
         try:
-            return zstandard.decompress(self.body) if self.compressed else self.body
-        except zstandard.ZstdError as error:
+            return zstd.decompress(self.body) if self.compressed else self.body
+        except zstd.ZstdError as error:
             raise Unreadable(f"A record in the log is damaged: {error}.") from error
 
 

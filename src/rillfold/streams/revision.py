@@ -1,6 +1,6 @@
 """Working out what a new definition changes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from rillfold.errors import Conflict, Invalid
 from rillfold.logs.contract import Extent
 from rillfold.stats.calendar import GRAINS
-from rillfold.streams.catalog import Lineup, Stream, ViewSpec, derive_id
+from rillfold.streams.catalog import Archive, Lineup, Stream, ViewSpec, derive_id
 from rillfold.streams.definition import Definition
 from rillfold.streams.digest import Digester
+from rillfold.streams.exclusions import Exclusions
 from rillfold.streams.progress import Progress
 from rillfold.streams.sources import check_source
 from rillfold.times import now_us
@@ -22,6 +23,8 @@ class History(NamedTuple):
     extents: Sequence[Extent]
     progress: Sequence[Progress]
     region: str
+    shelved: Collection[bytes] = ()
+    """The sources of which the archive has all that the log has dropped."""
 
     def targets(self) -> dict[bytes, int]:
         """Where new views must get to, in this region's log and in every other region's."""
@@ -31,6 +34,9 @@ class History(NamedTuple):
                 if position.region != self.region:
                     targets[source] = max(position.offset, targets.get(source, 0))
         return targets
+
+    def is_trimmed(self) -> bool:
+        return any(extent.start and extent.source not in self.shelved for extent in self.extents)
 
     def has_lost_log(self) -> bool:
         sources = {extent.source for extent in self.extents}
@@ -55,6 +61,7 @@ def revise(stream: Stream, definition: Definition, history: History, *, force: b
     views = {view_id: stream.views[view_id] for view_id in stream.serving.ids()}
 
     def place(spec: ViewSpec, what: str) -> bytes:
+        spec = replace(spec, epoch=stream.epoch)
         view_id = known.get(spec.identity) or derive_id(stream.id, generation, spec)
         try:
             spec.build(view_id)
@@ -78,7 +85,15 @@ def revise(stream: Stream, definition: Definition, history: History, *, force: b
     wanted = Lineup(metrics, sorted(layers), series)
 
     log_since_us = stream.log_since_us or (now_us() if history.has_lost_log() else None)
-    if not force and (log_since_us or any(extent.start for extent in history.extents)):
+    archive, former = _revise_archive(stream, definition)
+    if stream.archive and stream.archive.shelf != (archive and archive.shelf):
+        history = history._replace(shelved=())
+        if not force and history.is_trimmed():
+            raise Conflict(
+                f"The archive of {stream.name!r} has events that its log no longer holds, and no"
+                " view could be rebuilt without them. Keep it where it is, or force the change."
+            )
+    if not force and (log_since_us or history.is_trimmed()):
         _refuse_losses(stream, wanted)
     new = sorted(views.keys() - stream.views.keys())
     letters = stream.letters
@@ -91,12 +106,44 @@ def revise(stream: Stream, definition: Definition, history: History, *, force: b
         views=views,
         wanted=wanted,
         letters=letters,
+        archive=archive,
+        former_archives=former,
         targets=history.targets(),
         log_since_us=log_since_us,
         late=stream.late + new if log_since_us else [],
     )
     ready = not revised.targets or wanted.ids() <= stream.serving.ids()
     return revised.switched() if ready else revised
+
+
+def exclude(stream: Stream, exclusions: Exclusions, history: History) -> Stream:
+    """The stream in a new epoch. It skips a generation, to beat a definition that races it."""
+    epoch = derive_id(stream.id, stream.generation, exclusions)
+    view = derive_id(epoch, "archive")
+    renewed = replace(
+        stream,
+        generation=stream.generation + 1,
+        exclusions=exclusions,
+        epoch=epoch,
+        letters=stream.letters and derive_id(epoch, "letters"),
+        archive=stream.archive and Archive(stream.archive.shelf, view, stream.restored),
+    )
+    return revise(renewed, stream.definition, history, force=True)
+
+
+def _revise_archive(stream: Stream, definition: Definition) -> tuple[Archive | None, list[str]]:
+    """The ids of the archive, and the places that are then former ones."""
+    before, archive = stream.definition, stream.archive
+    old, new = before.archive, definition.archive
+    places = {*stream.former_archives, old.to} if old else set(stream.former_archives)
+    if new is None:
+        return None, sorted(places)
+    view = derive_id(stream.id, stream.generation, definition.reading, new)
+    if not (archive and old and (old.to, before.source) == (new.to, definition.source)):
+        archive = Archive(derive_id(view), view, stream.restored)
+    elif (old.columns, before.reading) != (new.columns, definition.reading):
+        archive = Archive(archive.shelf, view, stream.restored)
+    return archive, sorted(places - {new.to})
 
 
 def _refuse_losses(stream: Stream, wanted: Lineup) -> None:

@@ -13,7 +13,7 @@ from rillfold.streams import sources
 from rillfold.streams.digest import Digest, Digester
 from rillfold.streams.intake import BATCH_ROWS, Parcel
 from rillfold.streams.records import Batch, arrivals
-from rillfold.streams.views import View
+from rillfold.streams.views import Extractor
 
 RUN_EVENTS = 1_000_000
 RUN_BYTES = 48 * limits.MIB
@@ -48,7 +48,7 @@ class DigestCache:
                     self._digests[batch.nonce] = digest
                     self._size += digest.size
 
-    def take(self, batch: Batch, views: Sequence[View[Any]]) -> Digest | None:
+    def take(self, batch: Batch, views: Sequence[Extractor[Any]]) -> Digest | None:
         with self._lock:
             digest = self._digests.pop(batch.nonce, None)
             self._size -= digest.size if digest else 0
@@ -67,8 +67,18 @@ class Run(NamedTuple):
     def per_event(self, per_batch: Sequence[Any]) -> NDArray[Any]:
         return np.repeat(per_batch, [batch.count for batch in self.batches])
 
+    def standing(self) -> NDArray[np.bool_]:
+        """Which events have not been erased."""
+        standing = np.ones(sum(batch.count for batch in self.batches), bool)
+        start = 0
+        for batch in self.batches:
+            if batch.struck:
+                standing[np.add(batch.struck, start)] = False
+            start += batch.count
+        return standing
 
-def read_run(fetched: Fetched, views: Sequence[View[Any]], cache: DigestCache) -> Run:
+
+def read_run(fetched: Fetched, views: Sequence[Extractor[Any]], cache: DigestCache) -> Run:
     """As many of the fetched records as fit in a run."""
     digester = Digester(views[0].reading, views)
     batches: list[Batch] = []
@@ -87,7 +97,7 @@ def read_run(fetched: Fetched, views: Sequence[View[Any]], cache: DigestCache) -
 
 
 def _digests(
-    fetched: Fetched, digester: Digester, views: Sequence[View[Any]], cache: DigestCache
+    fetched: Fetched, digester: Digester, views: Sequence[Extractor[Any]], cache: DigestCache
 ) -> Iterator[tuple[list[Batch], Digest]]:
     waiting: list[Batch] = []
     lines: list[bytes] = []

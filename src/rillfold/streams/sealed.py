@@ -56,9 +56,10 @@ class SealedLog(Log):
         index = _index_row(topic, extent.source)
         later = Slice(index, _column(start + 1), limit=STEP_SEGMENTS)
         [columns] = await self._rows.read(SPACE, [later])
-        places = []
+        places, end = [], max(start, extent.end)
         for column, size, _ in columns:
             places.append((index + column, b""))
+            end = int.from_bytes(column)
             if (max_bytes := max_bytes - size) <= 0:
                 break
         segments = [found[1] for found in await self._rows.get(SPACE, places) if found and found[1]]
@@ -66,7 +67,6 @@ class SealedLog(Log):
         if len(segments) < len(places) or await self._source(topic, partition) != extent:
             raise Unavailable("Restored events expired while they were read.")
         records = [record for s in segments for record in _decode(s) if record.offset >= start]
-        end = records[-1].offset + 1 if records else max(start, extent.end)
         return Fetched(extent.source, start, end, records)
 
     async def wait(self, timeout_s: float) -> None:
@@ -98,6 +98,35 @@ class SealedLog(Log):
 
     async def close(self) -> None:
         await self._live.close()
+
+    async def amend(
+        self, topic: Topic, partition: int, changes: Sequence[tuple[Record, Record | None]]
+    ) -> bool:
+        if partition >= 0:
+            return await self._live.amend(topic, partition, changes)
+        index = _index_row(topic, (await self._source(topic, partition)).source)
+        waiting = dict(changes)
+        while waiting:
+            first = min(waiting)
+            holding = Slice(index, _column(first.offset + 1), limit=1)
+            for column, _, _ in (await self._rows.read(SPACE, [holding]))[0]:
+                [found] = await self._rows.get(SPACE, [(index + column, b"")])
+                if found and found[1]:
+                    kept = list(filter(None, (waiting.pop(r, r) for r in _decode(found[1]))))
+                    cell = (index + column, b"", found[0] + 1, msgspec.msgpack.encode(kept), 0)
+                    await self._rows.write(SPACE, [cell])
+            waiting.pop(first, None)
+        return True
+
+    async def size(self, topic: Topic) -> int | None:
+        """Of its own partitions."""
+        return await self._live.size(topic)
+
+    async def compact(self, *, thorough: bool = False) -> None:
+        await self._live.compact(thorough=thorough)
+
+    async def file_bytes(self) -> int | None:
+        return await self._live.file_bytes()
 
     async def keep(self, topic: Topic, source: bytes, records: Sequence[Record]) -> None:
         """Stores records of a source that is yet to be sealed. A repeat must be cut the same."""

@@ -1,17 +1,19 @@
 """Streams, as the operations use them."""
 
-from collections.abc import Callable, Collection, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from rillfold import checks
-from rillfold.concurrency import compute, within
-from rillfold.engines.contract import Engine, prefixed
+from rillfold.cold.locations import open_place
+from rillfold.cold.place import Place
+from rillfold.concurrency import compute
+from rillfold.engines.contract import Engine
 from rillfold.errors import Conflict, Invalid, NotFound, RillfoldError, Unavailable, suggestion
 from rillfold.feeds.service import Feeds
 from rillfold.logs.contract import Extent, Log
@@ -20,8 +22,10 @@ from rillfold.series.types import Points
 from rillfold.stats.query import answer
 from rillfold.stats.types import Answer, Query
 from rillfold.streams import intake, revision, sources
+from rillfold.streams.archive.archiver import Archiver
+from rillfold.streams.archive.shelf import Shelves
 from rillfold.streams.background import Background
-from rillfold.streams.catalog import SPACE, Catalog, Lineup, Stream
+from rillfold.streams.catalog import Catalog, Lineup, Outdated, Stream
 from rillfold.streams.definition import Definition
 from rillfold.streams.folder import Folder
 from rillfold.streams.intake import Parcel
@@ -31,7 +35,7 @@ from rillfold.streams.series_view import SeriesView
 from rillfold.streams.status import Status
 from rillfold.streams.sweeper import Sweeper, holdings
 from rillfold.streams.switchboard import Switchboard
-from rillfold.streams.types import Load
+from rillfold.streams.undo import Undo
 from rillfold.streams.views import MetricView, View
 from rillfold.times import from_us, now_us
 
@@ -42,12 +46,17 @@ LAG_WAIT_S = 2.0
 
 
 class Streams:
-    def __init__(self, engine: Engine, log: Log, feeds: Feeds) -> None:
+    def __init__(
+        self, engine: Engine, log: Log, feeds: Feeds, place: Callable[[str], Place] = open_place
+    ) -> None:
         self.engine = engine
         self.log = log = SealedLog(log, engine)
         self.catalog = Catalog(engine)
-        self.folder = Folder(engine, log, feeds)
-        self._sweeper = Sweeper(engine, log, feeds, self.catalog)
+        self.shelves = Shelves(engine, place)
+        self.folder = Folder(engine, log, feeds, self.shelves)
+        self.archiver = Archiver(engine, log, self.catalog, self.folder, self.shelves)
+        self.undo = Undo(self)
+        self.sweeper = Sweeper(engine, log, feeds, self.catalog)
         self._switchboard = Switchboard(engine, feeds, self.catalog)
         self.background = Background(engine, log, self.catalog, self.folder, self._switchboard)
 
@@ -67,17 +76,26 @@ class Streams:
         sources.check_source(definition)
         if definition.source != stream.definition.source and not force:
             await self._refuse_leaving_history(stream)
-        redefined = replace(stream, definition=definition)
-        [extents] = await self.log.extents([redefined.input])
-        progress = await read_progress(self.engine, redefined.fed)
-        history = revision.History(extents, progress, self.engine.region)
+        history = await self.history(stream, replace(stream, definition=definition))
+        history = history if force else await self.shelves.vouch(stream, history)
         revised = replace(revision.revise(stream, definition, history, force=force), direct=direct)
         same = (stream.definition, stream.wanted, stream.direct)
         if not stream.wanted.ids() or (definition, revised.wanted, direct) != same:
-            await self._sweeper.register(stream := revised)
-            await self.catalog.put(stream)
+            await self.archiver.prepare(stream, revised)
+            await self.put(stream := revised)
         await self._switchboard.publish(stream)
         return stream
+
+    async def put(self, stream: Stream) -> None:
+        await self.sweeper.register(stream)
+        await self.catalog.put(stream)
+        await self._switchboard.publish(stream)
+
+    async def history(self, stream: Stream, redefined: Stream | None = None) -> revision.History:
+        redefined = redefined or stream
+        [extents] = await self.log.extents([redefined.input])
+        progress = await read_progress(self.engine, redefined.fed)
+        return revision.History(extents, progress, self.engine.region)
 
     async def drop(self, name: str) -> None:
         stream = await self.get(name)
@@ -88,7 +106,7 @@ class Streams:
         await self._switchboard.publish(ended)
         # Elsewhere this takes a scan of the whole store, and is left to the sweeper.
         for held, holding in holdings(stream).items() if self.log.local else ():
-            await self._sweeper.free(held, holding)
+            await self.sweeper.free(held, holding)
 
     async def send(self, stream: Stream, body: bytes, media_type: str, key: bytes | None) -> int:
         """Logs all of a body's events, or none."""
@@ -103,20 +121,27 @@ class Streams:
     async def append(self, stream: Stream, parcels: Sequence[Parcel]) -> int:
         """Returns how many events that was."""
         stream.check_writable()
+        count = sum(parcel.batch.count for parcel in parcels)
+        if stream.exclusions:
+            parcels = await compute(count, partial(intake.strike, stream, parcels))
         if parcels:
             self.folder.cache.add(parcels)
             payloads = [(parcel.partition, parcel.batch.encode()) for parcel in parcels]
             await self.log.append(stream.topic, now_us(), payloads)
-        return sum(parcel.batch.count for parcel in parcels)
+        return count
 
     async def settle(self, stream: Stream, view_ids: Collection[bytes] | None = None) -> bool:
         """Folds all that is acknowledged into these views, or all. Says whether that took work."""
         [extents] = await self.log.extents([stream.input])
         worked = False
-        while await self.folder.step(
-            stream, extents, stream.views if view_ids is None else view_ids
-        ):
-            worked = True
+        try:
+            while await self.folder.step(
+                stream, extents, stream.views if view_ids is None else view_ids
+            ):
+                worked = True
+        except Outdated:
+            await self.settle(await self.catalog.same(stream))
+            return True
         return await self._switchboard.switch(stream, extents) or worked
 
     async def catch_up_layers(self, names: Collection[str]) -> bool:
@@ -132,40 +157,26 @@ class Streams:
         return worked
 
     async def query(self, name: str, metric: str, query: Query, *, sketches: bool) -> Answer:
-        stream = await self.get(name)
-        view, status = await self._to_read(stream, "metric", metric, attrgetter("metrics"))
-        if not isinstance(view, MetricView):
-            raise Invalid(f"{metric!r} is not a metric.")
-        found = await answer(
-            self.engine, view.stat, query, stream.keep_us, now_us(), sketches=sketches
-        )
-        return replace(status.onto(found), skipped=status.skipped)
+        async def read(stream: Stream) -> Answer:
+            view, status = await self._to_read(stream, "metric", metric, attrgetter("metrics"))
+            if not isinstance(view, MetricView):
+                raise Invalid(f"{metric!r} is not a metric.")
+            found = await answer(
+                self.engine, view.stat, query, stream.keep_us, now_us(), sketches=sketches
+            )
+            return replace(status.onto(found), skipped=status.skipped)
+
+        return await self._while_current(name, read)
 
     async def read_series(self, name: str, series: str, wanted: points.Range) -> Points:
-        stream = await self.get(name)
-        view, status = await self._to_read(stream, "series", series, attrgetter("series"))
-        if not isinstance(view, SeriesView):
-            raise Invalid(f"{series!r} is not a series.")
-        table = view.table(stream.keep_us.get("series"))
-        return status.onto(await points.read(self.engine, table, wanted))
+        async def read(stream: Stream) -> Points:
+            view, status = await self._to_read(stream, "series", series, attrgetter("series"))
+            if not isinstance(view, SeriesView):
+                raise Invalid(f"{series!r} is not a series.")
+            table = view.table(stream.keep_us.get("series"))
+            return status.onto(await points.read(self.engine, table, wanted))
 
-    async def loads(self, stream: Stream, head: str = "") -> list[Load]:
-        """The loads of files that begin with the same row, or all of them."""
-        part = prefixed(stream.id + b"loads", head.encode())
-        [columns] = await self.engine.rows.read(SPACE, [part])
-        return [msgspec.json.decode(value or b"", type=Load) for _, _, value in columns]
-
-    async def note_load(self, stream: Stream, load: Load) -> None:
-        stream.check_writable()
-        column = checks.name(load.head + load.id, "A load's id")
-        key = stream.id + b"loads"
-        if load.done and not any(await self.engine.rows.get(SPACE, [(key, column)])):
-            raise Conflict(
-                f"The stream {stream.name!r} was dropped and defined anew while {load.path} was"
-                " loaded. Load it again."
-            )
-        cell = (key, column, int(load.done), msgspec.json.encode(load), 0)
-        await self.engine.rows.write(SPACE, [cell])
+        return await self._while_current(name, read)
 
     async def announce(self, name: str) -> None:
         """Shows a stream that was put straight into the catalog."""
@@ -173,7 +184,30 @@ class Streams:
             await self._switchboard.switch(stream) or await self._switchboard.publish(stream)
 
     async def sweep(self) -> None:
-        await self._sweeper.sweep()
+        """Finishes what was cut short, archives what is due, and frees what has expired."""
+        failure = None
+        for stream in await self.catalog.all():
+            try:
+                if not stream.dropped:
+                    await self.undo.finish(stream)
+                    await self.archiver.catch_up(stream, flush=False)
+            except NotFound:
+                continue  # Dropped meanwhile, or its topic is yet to be made.
+            except RillfoldError as error:
+                failure = error  # One stream's trouble must not hold up the others.
+        await self.sweeper.sweep()
+        if failure:
+            raise failure
+
+    async def _while_current[Found: (Answer, Points)](
+        self, name: str, read: Callable[[Stream], Awaitable[Found]]
+    ) -> Found:
+        """An erasure frees the old views at once, perhaps under a read, which then starts over."""
+        while True:
+            found = await read(stream := await self.get(name))
+            with suppress(Outdated):
+                await self.catalog.check_current(stream)
+                return found
 
     async def _to_read(
         self, stream: Stream, kind: str, name: str, named: Callable[[Lineup], dict[str, bytes]]
@@ -218,7 +252,7 @@ class Streams:
     async def _extents_if_known(self, stream: Stream) -> list[Extent] | None:
         """The totals are in the store, so a query is worth answering without its log."""
         try:
-            [extents] = await within(self.log.extents([stream.input]), LAG_WAIT_S)
-        except (RillfoldError, TimeoutError):
+            [extents] = await asyncio.wait_for(self.log.extents([stream.input]), LAG_WAIT_S)
+        except RillfoldError, TimeoutError:
             return None
         return extents

@@ -33,6 +33,8 @@ class Holding(msgspec.Struct, frozen=True, omit_defaults=True):
     topic: Topic | None = None
     """Set for the stream's own id, rather than a view's."""
     unused_since_us: int | None = None
+    generation: int = 0
+    """The stream's, when the note was written."""
 
 
 class Sweeper:
@@ -63,16 +65,33 @@ class Sweeper:
                 await self.free(held, holding)
                 forgotten = (HOLDINGS_ROW, held, stamp + 1, None, int(time.time()) + 86_400)
                 await self._engine.rows.write(SPACE, [forgotten])
+        await self._log.compact()
+        await self._engine.compact()
+
+    async def free_unused(self, stream: Stream) -> bool:
+        """Frees all that the stream has used before, with no grace. Says whether there was any."""
+        found, in_use = False, holdings(stream)
+        for held, holding in (await read_holdings(self._engine)).items():
+            earlier = holding.stream == stream.name and holding.generation <= stream.generation
+            if earlier and held not in in_use:
+                found |= await self._holds_anything(held)
+                await self.free(held, holding)
+        return found
 
     async def free(self, held: bytes, holding: Holding) -> None:
         if holding.topic:
             await self._log.drop(holding.topic)
-            await purge_rows(self._engine, copies.SPACE, held)
         else:
             await expiry.drop(self._engine, held)
             await self._feeds.drop_layer(held)
             await series_expiry.drop(self._engine, held)
+        await purge_rows(self._engine, copies.SPACE, held)
         await purge_rows(self._engine, SPACE, held)
+
+    async def _holds_anything(self, held: bytes) -> bool:
+        """A fold writes its progress last, under the view's id."""
+        [progress] = await read_progress(self._engine, [held])
+        return bool(progress.positions)
 
     async def _expire(self, stream: Stream) -> None:
         keep_us = stream.keep_us
@@ -91,16 +110,22 @@ class Sweeper:
             await self._trim_log(stream.name)
 
     async def _trim_log(self, name: str) -> None:
-        """Never past what every view has folded, by the very latest definition."""
+        """Never past what every view and the archive have, by the very latest definition."""
         stream = await self._catalog.latest(name)
         if stream is None or stream.dropped or "log" not in stream.keep_us:
             return
-        progress = await read_progress(self._engine, stream.fed)
+        archive = [stream.archive.view] if stream.archive else []
+        progress = await read_progress(self._engine, [*stream.fed, *archive])
         [extents] = await self._log.extents([stream.topic])
         for extent in extents:
             folded = min((made.at(extent.source).offset for made in progress), default=extent.end)
             before_us = now_us() - stream.keep_us["log"]
             await self._log.trim(stream.topic, extent.partition, folded, before_us)
+
+
+async def read_holdings(engine: Engine) -> dict[bytes, Holding]:
+    [columns] = await engine.rows.read(SPACE, [Slice(HOLDINGS_ROW)])
+    return {held: msgspec.json.decode(value or b"", type=Holding) for held, _, value in columns}
 
 
 async def note_holdings(engine: Engine, notes: Iterable[tuple[bytes, Holding]]) -> None:
@@ -110,5 +135,8 @@ async def note_holdings(engine: Engine, notes: Iterable[tuple[bytes, Holding]]) 
 
 
 def holdings(stream: Stream) -> dict[bytes, Holding]:
-    views = dict.fromkeys(filter(None, [*stream.views, stream.letters]), Holding(stream.name))
-    return {stream.id: Holding(stream.name, stream.topic), **views}
+    ids = [*stream.views, stream.letters, stream.epoch, *(v.epoch for v in stream.views.values())]
+    ids += [stream.archive.shelf, stream.archive.view] if stream.archive else []
+    holding = Holding(stream.name, generation=stream.generation)
+    own = msgspec.structs.replace(holding, topic=stream.topic)
+    return {stream.id: own, **dict.fromkeys(filter(None, ids), holding)}

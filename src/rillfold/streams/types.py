@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from rillfold.streams.definition import Definition
 
+SHORT_ID = 8
+"""How much of a load's id names it."""
+
 
 class StreamInfo(Struct, frozen=True):
     name: str
@@ -29,6 +32,16 @@ class Load(Struct, frozen=True):
     done: bool = False
     skipped: int = 0
     """How many of its rows were left out as bad, by this load or an earlier one."""
+    round: int = 0
+    """How often the same rows had been unloaded before."""
+    extends: str | None = None
+    """The tag of the finished load that had brought in its first rows."""
+    unloaded: bool = False
+
+    @property
+    def tag(self) -> str:
+        """What its batches carry in the log."""
+        return f"{self.id}-{self.round}"
 
 
 class Loaded(Struct, frozen=True):
@@ -66,3 +79,45 @@ class DeadLetters(Struct, frozen=True):
     """All there have been, including those that are no longer kept."""
     letters: list[DeadLetter]
     """The latest first."""
+
+
+class Unloaded(Struct, frozen=True):
+    """What taking a load out did."""
+
+    load: Load
+    kept_by: list[str]
+    """The ids of later loads of the same file, grown. They have these rows too, so those stay."""
+    done: bool
+    """False while other regions have yet to rebuild their share."""
+
+
+class Unreached(Struct, frozen=True):
+    """Where an erased value may still be."""
+
+    place: str
+    advice: str
+
+
+class Erased(Struct, frozen=True):
+    events: int
+    """How many events with the value this call found in the log or the archive."""
+    unreached: list[Unreached]
+    done: bool
+    """False while other regions have yet to rebuild their share."""
+
+
+class Part(Struct, frozen=True):
+    """The space that one thing takes."""
+
+    stream: str | None
+    """None for what belongs to no stream."""
+    kind: str
+    name: str
+    bytes: int | None
+    """None if whatever holds it does not tell."""
+
+
+class Usage(Struct, frozen=True):
+    parts: list[Part]
+    file_bytes: int | None
+    """The size of a folder's SQLite files, with their indexes and free pages."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
@@ -25,13 +25,11 @@ from rillfold.streams.events import Events
 from rillfold.streams.fields import Column, Field, Mask, Template, Where, short
 from rillfold.streams.values import Problems, number_array
 
-Content = TypeVar("Content")
-
 OBJECT_BYTES = 100
 """Roughly what a Python object costs, for bounding memory."""
 
 
-class Extract(NamedTuple, Generic[Content]):
+class Extract[Content](NamedTuple):
     """What one view takes from a run of events."""
 
     chosen: Mask
@@ -52,7 +50,7 @@ class Destination(NamedTuple):
     """The offset that the view must reach before it serves, or 0 if it does."""
 
 
-class View(ABC, Generic[Content]):
+class Extractor[Content](ABC):
     id: bytes
     reading: Reading
     fields: list[Field]
@@ -63,6 +61,8 @@ class View(ABC, Generic[Content]):
     def extract(self, events: Events, times_us: NDArray[np.int64], sound: Mask) -> Extract[Content]:
         """Reads the sound events. The result can be pickled."""
 
+
+class View[Content](Extractor[Content]):
     @abstractmethod
     def join(self, parts: Sequence[Content], kept: Mask) -> Content:
         """The kept elements of several extracts, end to end."""
@@ -190,7 +190,7 @@ def documents(events: Events, fields: Sequence[Field] | None, what: str) -> Colu
 def zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
-    except (LookupError, ValueError, OSError):
+    except LookupError, ValueError, OSError:
         hint = suggestion(name, available_timezones()) or " Use a name such as Europe/Berlin."
         raise Invalid(f"There is no time zone {name!r}.{hint}") from None
 

@@ -1,5 +1,6 @@
 """The three primitives in one SQLite file: the engine for one machine."""
 
+from functools import partial
 from pathlib import Path
 
 from rillfold.engines.contract import Engine, GuardedRows, Spaces
@@ -24,6 +25,14 @@ class SqliteEngine(Engine):
     async def spaces(self) -> Spaces:
         tables = ("sets", "cells", "guards")
         return Spaces(*[await paging.spaces(self._database, table) for table in tables])
+
+    async def compact(self, *, thorough: bool = False) -> None:
+        while await self._database.write(partial(rows.free_expired, limit=paging.DELETE_ROWS)):
+            pass
+        await self._database.compact(thorough=thorough)
+
+    async def file_bytes(self) -> int | None:
+        return self._database.file_bytes()
 
     async def close(self) -> None:
         await self._database.close()

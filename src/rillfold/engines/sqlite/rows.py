@@ -125,11 +125,15 @@ def _write(connection: sqlite3.Connection, space: str, cells: Sequence[Cell]) ->
             (space, *parameters, now),
         )
     # Each write frees more expired cells than it can add, so no sweeper is needed.
-    connection.execute(
+    free_expired(connection, len(cells) + EXPIRED_PER_WRITE)
+
+
+def free_expired(connection: sqlite3.Connection, limit: int) -> int:
+    return connection.execute(
         f"DELETE FROM cells WHERE ({_IDENTITY}) IN"
         f" (SELECT {_IDENTITY} FROM cells WHERE expires > 0 AND expires <= ? LIMIT ?)",
-        (now, len(cells) + EXPIRED_PER_WRITE),
-    )
+        (time.time(), limit),
+    ).rowcount
 
 
 def _write_large(connection: sqlite3.Connection, space: str, cell: Cell, now: float) -> None:

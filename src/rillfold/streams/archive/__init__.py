@@ -1,0 +1,1 @@
+"""A stream's archive: a copy of its log that outlasts retention, and Parquet made from that."""
