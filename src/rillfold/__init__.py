@@ -6,11 +6,14 @@ with rillfold.open("./data") as db:
 
 from rillfold.errors import (
     Conflict,
+    CutOff,
     Forbidden,
     Invalid,
     NotFound,
+    Overloaded,
     RillfoldError,
     Stale,
+    SwitchedOff,
     TooLarge,
     Unauthorized,
     Unavailable,
@@ -22,6 +25,7 @@ lazy from rillfold.api.database import AsyncDatabase, open_async
 lazy from rillfold.api.transactions import AsyncTransaction
 lazy from rillfold.backup.types import Backup
 lazy from rillfold.feeds.types import Follow, FollowPage, Item, Page, Update
+lazy from rillfold.flags.types import Feature, Flag
 lazy from rillfold.records.types import Collection, Created, Read, Record, RecordPage, Write
 lazy from rillfold.search.types import Found
 lazy from rillfold.series.types import Point, Points, SeriesInfo
@@ -38,7 +42,10 @@ __all__ = [
     "Collection",
     "Conflict",
     "Created",
+    "CutOff",
     "Database",
+    "Feature",
+    "Flag",
     "Follow",
     "FollowPage",
     "Forbidden",
@@ -47,6 +54,7 @@ __all__ = [
     "Item",
     "Loaded",
     "NotFound",
+    "Overloaded",
     "Page",
     "Point",
     "Points",
@@ -58,6 +66,7 @@ __all__ = [
     "SeriesInfo",
     "Stale",
     "StreamInfo",
+    "SwitchedOff",
     "TooLarge",
     "Transaction",
     "Unauthorized",

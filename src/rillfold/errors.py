@@ -73,6 +73,24 @@ class Unavailable(RillfoldError):
     status = 503
 
 
+class SwitchedOff(Unavailable):
+    """An operator has switched the feature off, or to read-only. Clients do not retry."""
+
+    code = "switched_off"
+
+
+class CutOff(Unavailable):
+    """The operation was refused at once, since something that it needs is down."""
+
+    code = "cut_off"
+
+
+class Overloaded(Unavailable):
+    """The server had too much to do, and did not start on the request."""
+
+    code = "overloaded"
+
+
 class Unreadable(RillfoldError):
     """Stored data is damaged, or was written by a newer release."""
 

@@ -149,3 +149,15 @@ RANKED_ITEMS = 1000
 
 RANKING_TERMS = 16
 """Reactions, fields and stats in one ranking, and kinds of reaction attached to one page."""
+
+FLAGS = 2000
+"""Flags in one store. Every process keeps a copy of them all."""
+
+FLAG_BYTES = 128 * KIB
+"""One flag's rules, as JSON."""
+
+RUNNING_REQUESTS = 2000
+"""Requests of one operation in progress in one worker. One more is told to try again."""
+
+QUEUE_MS = 500
+"""How long a request may wait for the processor, in a crowd, before it is told to try again."""

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from rillfold.api.settings import Settings
 from rillfold.concurrency import require_loop
-from rillfold.errors import Invalid, Unavailable
+from rillfold.errors import Invalid, Overloaded, SwitchedOff, Unavailable
 from rillfold.operations.declaration import Operation
 from rillfold.operations.store import Store, scheme_of
 lazy from rillfold.api.remote import Remote
@@ -47,13 +47,22 @@ class Backend(ABC):
             require_loop()
         return await self.retrying(lambda: self._attempt(operation, request))
 
+    async def call_once[Request: Struct, Reply](
+        self, operation: Operation[Request, Reply], request: Request
+    ) -> Reply:
+        """For a caller that polls, and so needs no retries."""
+        return await self._attempt(operation, request)
+
     async def retrying[Reply](self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
         deadline, pause_s = None, FIRST_PAUSE_S
         while not self._closed:
             try:
                 return await attempt()
-            except Unavailable:
+            except SwitchedOff:
+                raise
+            except Unavailable as error:
                 require_loop()
+                pause_s = LONGEST_PAUSE_S if isinstance(error, Overloaded) else pause_s
                 deadline = deadline or time.monotonic() + self._retry_s
                 if time.monotonic() + pause_s > deadline:
                     raise
@@ -84,7 +93,8 @@ class Local(Backend):
     async def _attempt[Request: Struct, Reply](
         self, operation: Operation[Request, Reply], request: Request
     ) -> Reply:
-        return await operation.run(self.store, request)
+        with operation.gate(self.store):
+            return await operation.run(self.store, request)
 
 
 async def connect(options: Options) -> Backend:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Self
 
+from rillfold.api.blocking_flags import Features, Flags
 from rillfold.api.bridge import Blocking, Bridge, blocking, eager, iterating, watching
 from rillfold.api.cluster import AsyncCluster
 from rillfold.api.database import AsyncDatabase, open_async
@@ -163,6 +164,8 @@ class Database(Blocking[AsyncDatabase]):
         self.values = Values(bridge)
         self.series = Series(bridge)
         self.records = Records(bridge)
+        self.flags = Flags(bridge)
+        self.features = Features(bridge)
         self.cluster = Cluster(bridge)
 
     def transact[Result](

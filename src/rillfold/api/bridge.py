@@ -40,6 +40,10 @@ class Bridge:
                     self._start()
         return self._database
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     def serves(self, database: AsyncDatabase) -> bool:
         """False once that has been closed, or left behind in the parent of a fork."""
         return not self._closed and self._process == os.getpid() and database is self._database

@@ -12,6 +12,7 @@ from rillfold.api.backend import Options, connect
 from rillfold.api.buffer import Buffer
 from rillfold.api.cluster import AsyncCluster
 from rillfold.api.feeds import AsyncFeeds
+from rillfold.api.flags import AsyncFeatures, AsyncFlags
 from rillfold.api.records import AsyncRecords
 from rillfold.api.series import AsyncSeries
 from rillfold.api.settings import Settings
@@ -34,6 +35,8 @@ class AsyncDatabase:
     values: AsyncValues
     series: AsyncSeries
     records: AsyncRecords
+    flags: AsyncFlags
+    features: AsyncFeatures
     cluster: AsyncCluster
 
     def __init__(self, options: Options) -> None:
@@ -53,6 +56,8 @@ class AsyncDatabase:
             self.values = AsyncValues(backend)
             self.series = AsyncSeries(backend)
             self.records = AsyncRecords(backend)
+            self.flags = AsyncFlags(backend)
+            self.features = AsyncFeatures(backend)
             self.cluster = AsyncCluster(backend)
             self._is_open = True
         return self
@@ -109,6 +114,7 @@ class AsyncDatabase:
             try:
                 await self.buffer.close()
             finally:
+                await self.flags.close()
                 await self.backend.close()
 
 

@@ -11,7 +11,7 @@ from yarl import URL
 from rillfold import limits
 from rillfold.api.backend import Backend, Options
 from rillfold.api.remote_events import SILENCE_S, RemoteEvents
-from rillfold.errors import Invalid, RillfoldError, TooLarge, Unavailable, by_code
+from rillfold.errors import Invalid, RillfoldError, SwitchedOff, TooLarge, Unavailable, by_code
 from rillfold.operations.declaration import Operation
 from rillfold.operations.wire import ErrorReply, HttpRequest, wire
 
@@ -54,17 +54,20 @@ class Remote(Backend):
         encoded = wire(operation).encode(request)
         if len(encoded.body or b"") > limits.BODY_BYTES:
             raise TooLarge(f"One call sends up to {limits.BODY_BYTES:,} bytes.")
-        failures = []
+        failures, kinds = [], set()
         first, count = self._preferred, len(self._servers)
         for index in (turn % count for turn in range(first, first + count)):
             try:
                 reply = await self._ask(self._servers[index], operation, encoded)
+            except SwitchedOff:
+                raise
             except Unavailable as error:
+                kinds.add(type(error))
                 failures.append(f"{self._servers[index]}: {error}")
             else:
                 self._preferred = index
                 return reply
-        raise Unavailable(" ".join(failures))
+        raise (kinds.pop() if len(kinds) == 1 else Unavailable)(" ".join(failures))
 
     async def _ask[Request: Struct, Reply](
         self, server: str, operation: Operation[Request, Reply], request: HttpRequest

@@ -30,6 +30,8 @@ COMMANDS = {
     "reindex": ("search", "Rebuild a collection's search index."),
     "series": ("series", "Define, append to and read time series."),
     "records": ("records", "Define collections, and read and write their records."),
+    "flags": ("flags", "Open a feature to users gradually, or turn it off at once."),
+    "features": ("flags", "Switch Rillfold's own features, and see what is cut off."),
     "cluster": ("cluster", "Show a cluster's members, or make one leave."),
     "drill": ("drill", "Break a local three-zone deployment, and report what held."),
     "backup": ("backup", "Write all data to a file that any engine restores."),

@@ -18,6 +18,8 @@ _MODULES = [
     "search",
     "series",
     "records",
+    "flags",
+    "features",
     "cluster",
     "status",
 ]

@@ -30,6 +30,7 @@ async def restore(store: Store | None, path: Path, progress: Progress, retry: Re
         restored = await Restore(store.engine, streams, reader, progress, retry).run()
     warnings = restored.warnings + await retry(store.records.mend)
     await retry(lambda: search.mark_all(store.engine))
+    await retry(store.journal.reload)
     return replace(restored, warnings=warnings)
 
 

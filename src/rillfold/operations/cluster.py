@@ -4,7 +4,6 @@ from functools import partial
 
 from rillfold.cluster import Job as Singleton
 from rillfold.cluster import MemberView, View
-from rillfold.concurrency import repeat
 from rillfold.operations.declaration import Message, operation
 from rillfold.operations.store import Job, Store
 
@@ -29,7 +28,7 @@ def singletons(store: Store) -> dict[str, Singleton]:
     jobs = list(store.jobs)
     if walk := getattr(store.engine, "walk", None):
         jobs.append(Job("walker", walk, WALK_PAUSE_S))
-    return {job.name: partial(repeat, *job) for job in jobs}
+    return {job.name: partial(store.repeat, job) for job in jobs}
 
 
 @operation("GET", "/v1/cluster")

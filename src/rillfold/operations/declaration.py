@@ -7,6 +7,7 @@ from typing import Any, Literal, get_type_hints
 
 from msgspec import Struct
 
+from rillfold.operations.degrading import Gate
 from rillfold.operations.store import Store
 
 type Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
@@ -52,6 +53,15 @@ class Operation[Request: Struct, Reply]:
     @property
     def name(self) -> str:
         return self.run.__name__
+
+    @cached_property
+    def feature(self) -> str:
+        """What switches it: the first word of its module's name."""
+        return self.run.__module__.rpartition(".")[2].partition("_")[0]
+
+    def gate(self, store: Store) -> Gate:
+        """Every caller's request runs inside this, which refuses it if need be."""
+        return store.features.admit(self.feature, self.name, writes=self.writes)
 
     @cached_property
     def request(self) -> type[Request]:

@@ -4,7 +4,7 @@ import asyncio
 import re
 import tempfile
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -12,12 +12,15 @@ from typing import NamedTuple, Self
 from rillfold.concurrency import repeat, require_loop
 from rillfold.engines.contract import Engine
 from rillfold.engines.sqlite import open_sqlite
-from rillfold.errors import Invalid, Unsupported
+from rillfold.errors import Invalid, Unavailable, Unsupported
 from rillfold.feeds.service import Feeds
+from rillfold.flags.journal import Journal
 from rillfold.logs.contract import Log
 from rillfold.logs.kafka import open_kafka_log
 from rillfold.logs.routed import RoutedLog
 from rillfold.logs.sqlite import open_sqlite_log
+from rillfold.operations import dependencies
+from rillfold.operations.degrading import Degrader
 from rillfold.operations.identity import identify
 from rillfold.records.ids import check_node
 from rillfold.records.service import Records
@@ -47,6 +50,8 @@ class Job(NamedTuple):
     name: str
     run: Callable[[], Awaitable[object]]
     pause_s: float
+    feature: str | None = None
+    """Whose switch pauses it, if that is not its own name."""
 
 
 class Store:
@@ -59,12 +64,14 @@ class Store:
         index_place: str = MEMORY,
     ) -> None:
         self.engine, self.log, self._resources = engine, log, resources
+        self.journal = Journal(engine)
+        self.features = Degrader(self.journal.mirror)
         self.feeds = Feeds(engine, self._catch_up_layers, lambda: self.cluster)
         self.records = Records(engine, node_id)
         self._index_place, self._notices = index_place, Notices(log) if log else None
         self.records.listeners.append(self._announce)
         self.values = Values(engine, lambda: identify(engine))
-        self.jobs = [Job("retention", self._sweep, SWEEP_PAUSE_S)] if log else []
+        self.jobs = [Job("retention", self._sweep, SWEEP_PAUSE_S, "streams")] if log else []
         self.jobs.append(Job("series", SeriesCatalog(engine).sweep, SWEEP_PAUSE_S))
         self._tasks: list[asyncio.Task[None]] = []
         self._starts_jobs = False
@@ -85,12 +92,20 @@ class Store:
             index_place = absolute(index_place)
         async with AsyncExitStack() as resources:
             engine, log = await _open_engine(location, resources)
+            needs = dependencies.of_engine(engine)
             if log_location:
                 shared = open_kafka_log(log_location, await identify(engine))
                 resources.push_async_callback(shared.close)
+                needs += [] if log else [dependencies.of_log(log_location)]
                 # A folder's streams stay in its own log, so that they open with or without Kafka.
                 log = RoutedLog(log, shared) if log else shared
-            return cls(engine, log, resources.pop_all(), node_id, index_place)
+            store = cls(engine, log, resources.pop_all(), node_id, index_place)
+        try:
+            await store._watch(needs)
+        except BaseException:
+            await store.close()
+            raise
+        return store
 
     @cached_property
     def streams(self) -> Streams:
@@ -132,15 +147,26 @@ class Store:
     def start_folding(self) -> None:
         """Keeps views up to date in the background, in every process that calls this."""
         if self.log:
-            self.start(Job("Folding", lambda: self.streams.background.fold_some(), FOLD_PAUSE_S))
+            self.start(
+                Job("Folding", lambda: self.streams.background.fold_some(), FOLD_PAUSE_S, "streams")
+            )
 
     def start_indexing(self) -> None:
         """Keeps this process's search index up to date in the background."""
         if self.log:
-            self.start(Job("Indexing", lambda: self.search.follow_some(), 0))
+            self.start(Job("Indexing", lambda: self.search.follow_some(), 0, "search"))
 
     def start(self, job: Job) -> None:
-        self._tasks.append(asyncio.create_task(repeat(*job)))
+        self._tasks.append(asyncio.create_task(self.repeat(job)))
+
+    async def repeat(self, job: Job) -> None:
+        """Runs a job for ever, except while its feature is switched off or to read-only."""
+
+        async def run() -> None:
+            await self.features.until_on(job.feature or job.name)
+            await job.run()
+
+        await repeat(job.name, run, job.pause_s)
 
     def start_when_needed(self) -> None:
         """For a store inside an application, which runs only the jobs of the features it uses."""
@@ -150,10 +176,19 @@ class Store:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.features.close()
+        await self.journal.mirror.close()
         await self.feeds.hub.close()
         if self._notices:
             await self._notices.close()
         await self._resources.aclose()
+
+    async def _watch(self, needs: list[dependencies.Dependency]) -> None:
+        with suppress(Unavailable):  # Every feature is on until the switches can be read.
+            await self.journal.mirror.refresh()
+        self.journal.mirror.follow()
+        for dependency in needs:
+            self.features.depend_on(dependency)
 
     def _announce(self, collection: RecordCollection, ids: list[str]) -> None:
         if self._notices and collection.search:
@@ -165,6 +200,8 @@ class Store:
             place = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="rillfold-"))
         index = await open_index(place, durable=durable)
         self._resources.push_async_callback(index.close)
+        if is_opensearch(place):
+            self.features.depend_on(dependencies.of_index(index))
         return index
 
     def _needs(self, name: str) -> None:

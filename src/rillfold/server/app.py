@@ -9,15 +9,17 @@ import msgspec
 
 from rillfold import limits
 from rillfold.concurrency import compute, logger
-from rillfold.errors import RillfoldError, TooLarge, Unavailable
+from rillfold.errors import Overloaded, RillfoldError, TooLarge, Unavailable
 from rillfold.feeds.live.events import EventStream
 from rillfold.operations import all_operations
 from rillfold.operations.declaration import Accepted, Operation
+from rillfold.operations.degrading import Gate
 from rillfold.operations.store import Store
 from rillfold.operations.wire import ErrorReply, Failure, wire
-from rillfold.server import console, metrics, openapi
+from rillfold.server import console, health_metrics, metrics, ofrep, openapi
 from rillfold.server.access import Access
 from rillfold.server.live import send_events
+from rillfold.server.overload import Shedder
 from rillfold.server.routes import Routes, WrongMethod
 
 type Receive = Callable[[], Awaitable[Mapping[str, Any]]]
@@ -48,6 +50,7 @@ class Route(NamedTuple):
     name: str
     handle: Callable[[Call], Awaitable[Response | EventStream]]
     writes: bool = False
+    gate: Gate | None = None
 
 
 class Application:
@@ -58,9 +61,14 @@ class Application:
         own["/openapi.json"] = self._openapi
         routes = [("GET", path, Route(h.__name__.strip("_"), h)) for path, h in own.items()]
         routes += [
-            (op.method, op.path, Route(op.name, partial(self._run, op), op.writes))
+            (op.method, op.path, Route(op.name, partial(self._run, op, gate), op.writes, gate))
             for op in all_operations()
+            for gate in [op.gate(store)]
         ]
+        evaluation = Route(ofrep.OPERATION, self._ofrep)
+        routes += [("POST", path, evaluation) for path in (ofrep.PATH, ofrep.PATH + "/{key}")]
+        self._shedder = Shedder()
+        store.features.routine_s = health_metrics.PROBE_PAUSE_S
         self._routes = Routes(routes)
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
@@ -70,9 +78,11 @@ class Application:
         try:
             if (path := scope["raw_path"].decode("latin-1")) != "/health":
                 self._access.check(headers, writes=False)
-            (name, handle, writes), parameters = self._routes.find(scope["method"], path)
+            (name, handle, writes, gate), parameters = self._routes.find(scope["method"], path)
             if writes:
                 self._access.check(headers, writes=True)
+            if gate:
+                self._shedder.check(gate)
             if scope["method"] != "GET":
                 await self._receive(headers, receive, chunks)
             response = await handle(
@@ -110,7 +120,7 @@ class Application:
         size, declared = 0, int(headers.get(b"content-length", 0))
         while max(size, declared) <= limits.BODY_BYTES:
             if self._held_bytes > HELD_BODY_BYTES:
-                raise Unavailable("The server is busy with other large requests.")
+                raise Overloaded("The server is busy with other large requests.")
             message = await receive()
             if message["type"] == "http.disconnect":
                 raise ConnectionAbortedError  # Half a body must not pass for a whole one.
@@ -121,11 +131,13 @@ class Application:
                 return
         raise TooLarge(f"A request's body takes up to {limits.BODY_BYTES:,} bytes.")
 
-    async def _run(self, operation: Operation[Any, Any], call: Call) -> Response | EventStream:
+    async def _run(
+        self, operation: Operation[Any, Any], gate: Gate, call: Call
+    ) -> Response | EventStream:
         decode = partial(wire(operation).decode, *call)
-        reply = await operation.run(
-            self._store, await compute(len(call.body) // BYTES_PER_ITEM, decode)
-        )
+        request = await compute(len(call.body) // BYTES_PER_ITEM, decode)
+        with gate:
+            reply = await operation.run(self._store, request)
         if isinstance(reply, EventStream):
             return reply
         if type(reply) is Accepted:
@@ -134,6 +146,11 @@ class Application:
 
     async def _console(self, call: Call) -> Response:
         return _console_page(200)
+
+    async def _ofrep(self, call: Call) -> Response:
+        known = call.headers.get(b"if-none-match", b"")
+        key = call.path.get("key")
+        return Response(*await ofrep.evaluate(self._store, self._shedder, key, call.body, known))
 
     async def _health(self, call: Call) -> Response:
         return Response(_encode({"status": "ready"}))
@@ -170,7 +187,8 @@ def _failure(operation: str, error: Exception) -> Response:
         headers.append((b"allow", error.allowed.encode()))
     elif error.status == 401:
         headers.append((b"www-authenticate", b"Bearer"))
-    elif error.status == 503:
+    elif isinstance(error, Unavailable):
+        health_metrics.UNAVAILABLE.labels(operation, error.code).inc()
         headers.append((b"retry-after", b"1"))
     message = str(error).encode(errors="backslashreplace").decode()
     return Response(

@@ -15,6 +15,7 @@ from prometheus_client import (
 )
 
 from rillfold.operations.store import Store
+from rillfold.server import health_metrics
 
 MEDIA_TYPE = CONTENT_TYPE_LATEST
 
@@ -49,6 +50,7 @@ _streams_seen: set[str] = set()
 
 
 def render(store: Store) -> bytes:
+    health_metrics.update(store)
     lags = store.streams.background.lags if store.log else {}
     _streams_seen.update(lags)
     for stream in _streams_seen:

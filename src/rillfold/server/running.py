@@ -81,7 +81,9 @@ async def _serve(
         await running.enter_async_context(_http(Application(store, access), listener))
         running.callback(store.feeds.hub.end)  # First, or open streams would hold up the rest.
         if roshi:
-            await running.enter_async_context(serving_roshi(store.engine, roshi, access))
+            await running.enter_async_context(
+                serving_roshi(store.engine, roshi, access, features=store.features)
+            )
         stopping = asyncio.ensure_future(stopped.wait())
         if worker.first:
             task = asyncio.ensure_future(ready(store, f"http://{address_of(listener)}"))

@@ -8,6 +8,7 @@ from typing import Any
 from rillfold.engines.contract import Engine
 from rillfold.engines.farm.meter import Meter
 from rillfold.errors import Forbidden
+from rillfold.operations.degrading import ROSHI, Degrader
 from rillfold.server.access import Access
 from rillfold.server.roshi.http import Headers, Listener
 from rillfold.server.roshi.metrics import Metrics
@@ -21,6 +22,7 @@ async def serving_roshi(
     access: Access | None = None,
     *,
     metrics_only: bool = False,
+    features: Degrader | None = None,
     **metrics_options: Any,
 ) -> AsyncIterator[None]:
     """Serves on a bound socket for as long as the block lasts, and then shuts down gracefully.
@@ -34,6 +36,9 @@ async def serving_roshi(
             raise Forbidden("Web pages may not call Roshi's protocol.")
         if access:
             access.check(headers, writes=method != b"GET")
+        if features:
+            writes = method != b"GET"
+            features.admit(ROSHI, "roshi_write" if writes else "roshi_read", writes=writes).check()
 
     with closing(Metrics(getattr(engine, "meter", None) or Meter(), **metrics_options)) as metrics:
         service = Service(None if metrics_only else engine.sets, metrics)
