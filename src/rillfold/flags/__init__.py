@@ -1,0 +1,1 @@
+"""Feature flags, and the recorded settings that they share with feature switches."""
