@@ -7,6 +7,7 @@ an import map, and the server needs no route that is open to all.
 import json
 import secrets
 from base64 import b64encode
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +19,11 @@ _POLICY = (
     b" img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
     b" require-trusted-types-for 'script'; trusted-types 'none'"
 )
+
+
+def is_wanted(path: bytes, headers: Mapping[bytes, bytes]) -> bool:
+    """Whether a browser is opening the console. Lacking the key, it gets the page, which asks."""
+    return path == b"/" and b"text/html" in headers.get(b"accept", b"")
 
 
 def page() -> tuple[bytes, list[tuple[bytes, bytes]]]:

@@ -65,14 +65,14 @@ export function feedPage({ feed, cursor, only, viewer, reactions: kind }, act) {
     return h("li", { class: fresh && "fresh" }, avatar(text(who)), h("div.body", body), action);
   }
 
-  function counts({ unseen, unread, more }) {
-    const count = (value, label) => h("span", h("strong", `${number(value)}${more && value ? "+" : ""}`), ` ${label}`);
+  function counts({ unseen, unread, more, more_unread }) {
+    const count = (value, more, label) => h("span", h("strong", `${number(value)}${more && value ? "+" : ""}`), ` ${label}`);
     const mark = (label, target) =>
       h("button", { onclick: () => act(target, undefined, { feed }), "data-key": label }, label);
     return h(
       "div.counts",
-      count(unseen, "unseen"),
-      count(unread, "unread"),
+      count(unseen, more, "unseen"),
+      count(unread, more_unread, "unread"),
       h("div.aside", mark("Mark all seen", "/v1/notifications/seen"), mark("Mark all read", "/v1/notifications/read/all")),
     );
   }

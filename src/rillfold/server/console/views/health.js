@@ -20,9 +20,10 @@ export async function health(parameters, signal) {
       await part(path`/v1/streams/${stream}/dead-letters`, letters),
     ];
   }
-  const [cluster, store, lags] = await Promise.all([
+  const [cluster, store, needs, lags] = await Promise.all([
     part("/v1/cluster", members),
     part("/v1/status", replicas),
+    part("/v1/features", dependencies),
     region(signal, () => loadStreams(signal), streams, EVERY_MS),
   ]);
   return [
@@ -30,6 +31,7 @@ export async function health(parameters, signal) {
     section("Members", cluster),
     section("Replicas", store),
     section("Streams", lags),
+    needs,
   ];
 }
 
@@ -72,9 +74,19 @@ function replicas({ engine, replicas }) {
     address,
     problem ? badge("bad", "down") : voting ? badge("good", "up") : badge("warn", "refilling"),
     replica === null ? ENGINES[engine] : `Replica ${replica + 1}`,
-    problem ?? (needs_walk ? "It may have missed writes, which a walk will bring." : ""),
+    h("div.wrap", problem ?? (needs_walk && "It may have missed writes, which a walk will bring.")),
   ];
   return table("Replicas", ["Address", "Status", "Part of", "Note"], replicas.map(row));
+}
+
+function dependencies({ dependencies }) {
+  const row = ({ name: needed, up, reason }) => [
+    needed,
+    up ? badge("good", "up") : badge("bad", "down"),
+    h("div.wrap", name(reason)),
+  ];
+  const columns = ["Name", "Status", "Note"];
+  return dependencies.length > 0 && section("Dependencies", table("Dependencies", columns, dependencies.map(row)));
 }
 
 function streams(found) {

@@ -25,20 +25,23 @@ export async function overview(parameters, signal) {
 
 async function loadState(signal) {
   const ask = (target) => get(target, {}, signal);
-  const [status, { members }, { features }, streams] = await Promise.all([
+  const [status, { members }, { features, dependencies }, streams] = await Promise.all([
     ask("/v1/status"),
     ask("/v1/cluster"),
     ask("/v1/features"),
-    loadStreams(signal),
+    loadStreams(signal).catch((error) => error),
   ]);
+  const known = Array.isArray(streams) ? streams : [];
   const troubles = [
     ["health", members.filter((member) => !member.reachable), "member", "unreachable"],
     ["health", status.replicas.filter((replica) => replica.problem), "replica", "down"],
-    ["health", (streams ?? []).filter((stream) => stream.lag === null), "stream", "without a log"],
-    ["health", (streams ?? []).filter((stream) => stream.dead_letters), "stream", "with dead letters"],
+    ["health", known.filter((stream) => stream.lag === null), "stream", "without a log"],
+    ["health", known.filter((stream) => stream.dead_letters), "stream", "with dead letters"],
     ["flags", features.filter((feature) => feature.switch !== "on"), "feature", "switched down"],
     ["flags", features.filter((feature) => feature.cut_off.length), "feature", "cut off"],
   ].flatMap(([view, found, noun, how]) => (found.length ? [[view, `${some(found.length, noun)} ${how}`]] : []));
+  for (const { name, up } of dependencies) if (!up) troubles.push(["health", `${name} is down`]);
+  if (streams instanceof Error) troubles.push(["health", "Streams cannot be read"]);
   const facts = [`Rillfold ${status.version}`, ENGINES[status.engine], some(members.length, "member")];
   return { troubles, facts: facts.join(" · ") };
 }

@@ -2,6 +2,7 @@
 
 import { get, path, write } from "lib/api.js";
 import { h } from "lib/dom.js";
+import { text } from "lib/format.js";
 import { attempt, name, toast } from "lib/parts.js";
 import { link, read } from "lib/route.js";
 
@@ -28,9 +29,9 @@ export async function loadPins(signal) {
   const { records } = await get(`${COLLECTION}/records`, { limit: 1000 }, signal);
   // Anyone who can write a record can write one of these, so the link is rebuilt from its parts.
   return records.map(({ id, fields: { title = id, note = "", view = "" } }) => {
-    const route = read(`${view}`);
+    const route = read(text(view));
     const href = link(route.view, route.parameters);
-    return { id, title: `${title}`, note: `${note}`, view: route.view, href };
+    return { id, title: text(title), note: text(note), view: route.view, href };
   });
 }
 
