@@ -1,49 +1,12 @@
-"""Merging the sets of many feeds into one page."""
+"""Merging the sets of many feeds."""
 
-from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from collections.abc import Mapping, Sequence
 
-from msgspec import Meta
-
-from rillfold import cursors, limits
 from rillfold.engines.contract import Engine, Hit, Partial, Window
-from rillfold.feeds import items
 from rillfold.feeds.layers import SPACE, Layers, feed_of
-from rillfold.feeds.types import Page
-from rillfold.times import EARLIEST_US, LATEST_US
+from rillfold.times import EARLIEST_US
 
 WINDOW_MAX = 10_000
-
-
-class _Cursor(NamedTuple):
-    """The item to go on from, and which way."""
-
-    upwards: bool
-    time_us: Annotated[int, Meta(ge=EARLIEST_US - 1, le=LATEST_US)]
-    member: Annotated[bytes, Meta(max_length=limits.NAME_BYTES)]
-
-
-async def read_page(
-    engine: Engine, layers: Layers, feeds: Sequence[bytes], limit: int, cursor: str | None
-) -> Page:
-    window = Window(limit + 1)
-    upwards, time_us, member = False, EARLIEST_US - 1, b""
-    if cursor:
-        upwards, time_us, member = cursors.decode(cursor, _Cursor)
-        edge = (float(time_us), member)
-        window = Window(limit, above=edge, ascending=True) if upwards else Window(limit + 1, edge)
-
-    hits, missing = await _visible(engine, layers, feeds, window)
-    older = bool(hits) if upwards else len(hits) > limit
-    hits = hits[::-1] if upwards else hits[:limit]
-    if hits:
-        time_us, member = int(hits[0][0]), hits[0][1]
-    return Page(
-        items=[item for item in await items.with_data(engine, hits) if item is not None],
-        next=cursors.encode((False, int(hits[-1][0]), hits[-1][1])) if older else None,
-        newer=cursors.encode((True, time_us, member)),
-        missing=sorted({feed_of(key).decode() for key in missing}),
-    )
 
 
 async def current(
@@ -67,31 +30,45 @@ async def current(
     return hits
 
 
-async def _visible(
-    engine: Engine, layers: Layers, feeds: Sequence[bytes], window: Window
+async def visible(
+    engine: Engine,
+    layers: Layers,
+    feeds: Sequence[bytes],
+    since: Mapping[bytes, int],
+    window: Window,
 ) -> Partial[list[Hit]]:
+    """The window of these feeds together. Those in `since` have no items before that time."""
     keys = layers.keys(feeds)
+    layered = len(keys) > len(feeds)
     merged = await engine.sets.merge(SPACE, keys, window, distinct=True)
-    if len(keys) == len(feeds) or await _standing(engine, layers, merged.found) == merged.found:
+    if not (layered or since):
         return merged
 
-    # Some hit has expired, or lost to another set of its feed. It may have stood for a sound copy
-    # in another feed, so go through every copy.
-    visible: dict[tuple[float, bytes], Hit] = {}
+    def early(key: bytes, time_us: float) -> bool:
+        return time_us < since.get(feed_of(key), EARLIEST_US)
+
+    async def standing(hits: list[Hit]) -> list[Hit]:
+        hits = [hit for hit in hits if not early(hit[2], hit[0])]
+        if not layered:
+            return hits
+        winners = await current(engine, layers, [(feed_of(key), member) for _, member, key in hits])
+        return [hit for hit, winner in zip(hits, winners, strict=True) if hit == winner]
+
+    if await standing(merged.found) == merged.found:
+        return merged
+
+    # Some hit is too early, has expired, or has lost to another set of its feed. It may have stood
+    # for a sound copy in another feed, so go through every copy.
+    found: dict[tuple[float, bytes], Hit] = {}
     wanted, missing = window.limit, set(merged.missing)
     while True:
         window = window._replace(limit=min(window.limit * 2, WINDOW_MAX))
         merged = await engine.sets.merge(SPACE, keys, window)
         missing.update(merged.missing)
-        for hit in await _standing(engine, layers, merged.found):
-            visible[hit[:2]] = max(hit, visible.get(hit[:2], hit))
-        if len(visible) > wanted or len(merged.found) < window.limit:
-            return Partial(list(visible.values())[:wanted], list(missing))
+        for hit in await standing(merged.found):
+            found[hit[:2]] = max(hit, found.get(hit[:2], hit))
+        if len(found) > wanted or len(merged.found) < window.limit:
+            return Partial(list(found.values())[:wanted], list(missing))
         window = window.after(edge := merged.found[-1])
         if not window.ascending:
-            keys = [key for key in keys if not layers.expired(key, edge[0])]
-
-
-async def _standing(engine: Engine, layers: Layers, hits: Sequence[Hit]) -> list[Hit]:
-    winners = await current(engine, layers, [(feed_of(key), member) for _, member, key in hits])
-    return [hit for hit, winner in zip(hits, winners, strict=True) if hit == winner]
+            keys = [k for k in keys if not (layers.expired(k, edge[0]) or early(k, edge[0]))]

@@ -2,21 +2,28 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from rillfold import cursors, limits
+from rillfold.algebra.lww import Version
 from rillfold.engines.contract import Cell, Engine, Slice
 from rillfold.errors import TooLarge
+from rillfold.feeds.erasures import removal_time
 from rillfold.feeds.layers import SPACE
 from rillfold.feeds.live.announcer import Announcer
 from rillfold.feeds.types import Follow, FollowPage
 from rillfold.times import from_us, now_us
 
-Link: TypeAlias = tuple[bytes, bytes, int | None]
+type Link = tuple[bytes, bytes, int | None]
 """(feed, source, time in microseconds if the caller gave one)."""
+
+type NewLink = tuple[bytes, bytes, int, int | None]
+"""(feed, source, time, and the time of the earliest item to show, if not all are shown)."""
 
 COUNTED_FEEDS = 100_000
 """How many feeds' follow counts are remembered, to spare a read at each new follow."""
+
+ERASED_FOLLOWS = 5000
+"""Follows that an erasure has in hand at once."""
 
 _SOURCES = b">"
 _FOLLOWERS = b"<"
@@ -37,22 +44,35 @@ class Graph:
         self._rows, self._announcer = engine.rows, announcer
         self._at_most: dict[bytes, int] = {}
 
-    async def follow(self, links: Sequence[Link]) -> None:
-        await self._check_room(links)
-        await self._write([(f, s, now_us() if t is None else t) for f, s, t in links], b"")
+    async def follow(self, links: Sequence[NewLink]) -> None:
+        await self._check_room([link[:3] for link in links])
+        await self._write([(f, s, t, b"" if at is None else b"%d" % at) for f, s, t, at in links])
 
     async def unfollow(self, links: Sequence[Link]) -> None:
         """A link with no time is removed even if its follow is dated in the future."""
         untimed = [(feed, source) for feed, source, time_us in links if time_us is None]
-        times = [max(now_us(), since or 0) for since in await self._since(untimed)]
+        times = [max(now_us(), found[0] if found else 0) for found in await self._find(untimed)]
         timed = [(feed, source, time_us) for feed, source, time_us in links if time_us is not None]
-        await self._write(timed + [(*p, t) for p, t in zip(untimed, times, strict=True)], None)
+        timed += [(*pair, time_us) for pair, time_us in zip(untimed, times, strict=True)]
+        await self._write([(*link, None) for link in timed])
+
+    async def erase(self, feed: bytes, erased_us: int) -> None:
+        """Ends follows in both directions. Ended ones too: only one side may have been written."""
+        for side in (_SOURCES, _FOLLOWERS):
+            part = Slice(side + feed, limit=ERASED_FOLLOWS)
+            while columns := (await self._rows.read(SPACE, [part], deleted=True))[0]:
+                await self._write(
+                    [
+                        (feed, other, t, None) if side == _SOURCES else (other, feed, t, None)
+                        for other, stamp, _ in columns
+                        if (t := removal_time(stamp, erased_us)) is not None
+                    ]
+                )
+                part = part._replace(start=columns[-1][0] + b"\0")
 
     async def get(self, pairs: Sequence[tuple[bytes, bytes]]) -> list[Follow | None]:
-        return [
-            None if since is None else Follow(feed.decode(), source.decode(), from_us(since))
-            for (feed, source), since in zip(pairs, await self._since(pairs), strict=True)
-        ]
+        found = zip(pairs, await self._find(pairs), strict=True)
+        return [_follow(*pair, *version) if version else None for pair, version in found]
 
     async def page(
         self, feed: bytes, limit: int, cursor: str | None, *, followers: bool
@@ -61,21 +81,21 @@ class Graph:
         key = (_FOLLOWERS if followers else _SOURCES) + feed
         [columns] = await self._rows.read(SPACE, [Slice(key, start, limit=limit + 1)])
         follows = []
-        for other, stamp, _ in columns[:limit]:
+        for other, stamp, value in columns[:limit]:
             follower, source = (other, feed) if followers else (feed, other)
-            follows.append(Follow(follower.decode(), source.decode(), from_us(stamp)))
+            follows.append(_follow(follower, source, stamp, value))
         more = len(columns) > limit
         return FollowPage(follows, cursors.encode(columns[limit - 1][0] + b"\0") if more else None)
 
-    async def _since(self, pairs: Sequence[tuple[bytes, bytes]]) -> list[int | None]:
+    async def _find(self, pairs: Sequence[tuple[bytes, bytes]]) -> list[Version | None]:
         versions = await self._rows.get(
             SPACE, [(_SOURCES + feed, source) for feed, source in pairs]
         )
-        return [version[0] if version and version[1] is not None else None for version in versions]
+        return [version if version and version[1] is not None else None for version in versions]
 
-    async def _write(self, links: Sequence[tuple[bytes, bytes, int]], value: bytes | None) -> None:
-        cells: list[Cell] = [(_SOURCES + feed, source, t, value, 0) for feed, source, t in links]
-        cells += [(_FOLLOWERS + source, feed, t, value, 0) for feed, source, t in links]
+    async def _write(self, links: Sequence[tuple[bytes, bytes, int, bytes | None]]) -> None:
+        cells: list[Cell] = [(_SOURCES + feed, source, t, v, 0) for feed, source, t, v in links]
+        cells += [(_FOLLOWERS + source, feed, t, v, 0) for feed, source, t, v in links]
         async with self._announcer.around("follows", links):
             await self._rows.write(SPACE, cells)
 
@@ -99,3 +119,8 @@ class Graph:
             if bounds[feed] > limits.FOLLOWS:
                 raise TooLarge(f"{feed.decode()!r} may follow up to {limits.FOLLOWS:,} feeds.")
         self._at_most.update(bounds)
+
+
+def _follow(feed: bytes, source: bytes, time_us: int, value: bytes | None) -> Follow:
+    since = from_us(int(value)) if value else None
+    return Follow(feed.decode(), source.decode(), from_us(time_us), since)

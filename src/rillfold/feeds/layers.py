@@ -7,14 +7,13 @@ old one, switched to in one write, and dropped, and no other item is touched.
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from functools import lru_cache
-from typing import TypeAlias
 
 import msgspec
 
 from rillfold.engines.contract import Cell, Column, Engine, Slice, prefixed
 from rillfold.times import EARLIEST_US, now_us
 
-CatchUp: TypeAlias = Callable[[Collection[str]], Awaitable[bool]]
+type CatchUp = Callable[[Collection[str]], Awaitable[bool]]
 """Brings these streams' layers up to date, and says whether that took any work."""
 
 SPACE = "feeds"
@@ -81,6 +80,11 @@ class Layers:
     @property
     def streams(self) -> set[str]:
         return {owner for owner, _ in self._owned}
+
+    @property
+    def every(self) -> list[Layer]:
+        """Shown, or still being built."""
+        return [layer for _, layer in self._owned]
 
     @property
     def shown(self) -> list[Layer]:

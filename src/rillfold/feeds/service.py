@@ -1,20 +1,24 @@
 """Feeds, as the operations and the streams use them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import asynccontextmanager
 
 from rillfold.cluster import Cluster
-from rillfold.engines.contract import Engine, Entry
+from rillfold.engines.contract import Engine, Entry, Window
 from rillfold.engines.purge import pages, purge_rows, purge_sets
-from rillfold.errors import NotFound
+from rillfold.errors import NotFound, Unavailable
 from rillfold.feeds import fan_in, items
-from rillfold.feeds.graph import Graph, sources_of
+from rillfold.feeds.controls import Change, Controls, Sight, controls_of
+from rillfold.feeds.erasures import Erasures, removal_time
+from rillfold.feeds.graph import Graph, NewLink, sources_of
 from rillfold.feeds.items import Addition
 from rillfold.feeds.layers import DIRECT, SPACE, CatchUp, Layer, Layers, layer_prefix, read_layers
 from rillfold.feeds.live.announcer import Announcer
 from rillfold.feeds.live.hub import Hub
 from rillfold.feeds.live.mailbox import Mailbox
-from rillfold.feeds.types import Item, Page
-from rillfold.times import now_us
+from rillfold.feeds.reader import Reader
+from rillfold.feeds.types import Item
+from rillfold.times import EARLIEST_US, now_us
 
 WRITE_ITEMS = 5000
 """A large call is written in parts of this size, so that other calls get their turn."""
@@ -25,9 +29,11 @@ class Feeds:
         self._engine = engine
         self._catch_up = catch_up
         mailbox = Mailbox(engine.rows, cluster)
-        self._announcer = Announcer(engine, cluster, mailbox)
+        self.announcer = Announcer(engine, cluster, mailbox)
         self.hub = Hub(engine, cluster, mailbox, catch_up)
-        self.graph = Graph(engine, self._announcer)
+        self.graph = Graph(engine, self.announcer)
+        self.controls = Controls(engine, self.announcer)
+        self._erasures = Erasures(engine.rows, items.DATA_SPACE)
 
     async def add(
         self, additions: Sequence[Addition], layer_id: bytes | None = None, *, announce: bool = True
@@ -35,8 +41,10 @@ class Feeds:
         prefix = DIRECT if layer_id is None else layer_prefix(layer_id)
         for start in range(0, len(additions), WRITE_ITEMS):
             part = additions[start : start + WRITE_ITEMS]
-            async with self._announcer.around("add", part if announce else (), layer_id):
-                await items.add(self._engine, prefix, part)
+            async with self._unless_erased({addition[0] for addition in part}) as kept:
+                part = [addition for addition in part if kept(addition[0], addition[2])]
+                async with self.announcer.around("add", part if announce else (), layer_id):
+                    await items.add(self._engine, prefix, part)
 
     async def remove(self, removals: Sequence[tuple[bytes, bytes, int | None]]) -> None:
         """Removes each (feed, id, time). With no time, an item dated in the future goes too."""
@@ -53,7 +61,7 @@ class Feeds:
                     time_us = max(now_us(), int(hit[0]) if hit else 0)
                 entries += [(key, member, float(time_us), True) for key in layers.keys([feed])]
                 timed.append((feed, member, time_us))
-            async with self._announcer.around("remove", timed):
+            async with self.announcer.around("remove", timed):
                 await items.write(self._engine, entries)
 
     async def edit(self, edits: Sequence[tuple[bytes, bytes, int | None, bytes]]) -> None:
@@ -65,7 +73,7 @@ class Feeds:
             if hit is None:
                 raise NotFound(f"The feed {feed.decode()!r} has no item {member.decode()!r}.")
             found.append((hit, time_us, data))
-        async with self._announcer.around("edit", edits):
+        async with self.announcer.around("edit", edits):
             await items.edit(self._engine, found, now_us())
 
     async def get(self, members: Sequence[tuple[bytes, bytes]]) -> list[Item | None]:
@@ -74,11 +82,57 @@ class Feeds:
         found = iter(await items.with_data(self._engine, [hit for hit in hits if hit]))
         return [next(found) if hit else None for hit in hits]
 
-    async def read(self, feed: bytes, limit: int, cursor: str | None) -> Page:
-        follows, columns = await self._engine.rows.read(SPACE, [sources_of(feed), Layers.SLICE])
-        feeds = [feed, *[source for source, _, _ in follows]]
-        layers = await self._caught_up(Layers(columns), feeds)
-        return await fan_in.read_page(self._engine, layers, feeds, limit, cursor)
+    async def reader(self, feed: bytes) -> Reader:
+        slices = [sources_of(feed), controls_of(feed), Layers.SLICE]
+        follows, controls, columns = await self._engine.rows.read(SPACE, slices)
+        sight = Sight(feed, follows, controls)
+        return Reader(self._engine, await self._caught_up(Layers(columns), sight.feeds), sight)
+
+    async def follow(self, links: Sequence[NewLink]) -> None:
+        """Leaves out those that a block or an erasure forbids."""
+        async with self._unless_erased({feed for link in links for feed in link[:2]}) as kept:
+            links = [link for link in links if kept(link[0], link[2]) and kept(link[1], link[2])]
+            barred = await self.controls.barred([link[:3] for link in links])
+            await self.graph.follow(
+                [each for each, no in zip(links, barred, strict=True) if not no]
+            )
+
+    async def control(self, changes: Sequence[Change]) -> None:
+        """Mutes or blocks. A block ends the follows between its two feeds."""
+        async with self._unless_erased({change.feed for change in changes}) as kept:
+            changes = [change for change in changes if kept(change.feed, change.time_us)]
+            await self.controls.put(changes)
+        blocks = [change for change in changes if change.kind == "block"]
+        ends = []
+        for block, stands in zip(blocks, await self.controls.get(blocks), strict=True):
+            time_us = None if stands else block.time_us
+            ends += [(block.feed, block.target, time_us), (block.target, block.feed, time_us)]
+        await self.graph.unfollow(ends)
+
+    async def erase(self, feed: bytes, time_us: int) -> None:
+        """Removes a feed's items, follows and controls up to a time, and keeps them from coming
+        back. It is safe to repeat, which is how one that was cut short is finished."""
+        await self._erasures.record(feed, time_us)
+        await self.graph.erase(feed, time_us)
+        await self.controls.erase(feed, time_us)
+        layers = await read_layers(self._engine)
+        keys = [DIRECT + feed]
+        keys += [layer.prefix + name for layer in layers.every for name in layer.matching([feed])]
+        window = Window(WRITE_ITEMS)
+        while True:
+            hits, missing = await self._engine.sets.merge(SPACE, keys, window)
+            if missing:
+                raise Unavailable(f"Part of the feed {feed.decode()!r} cannot be reached.")
+            if not hits:
+                return
+            gone = [(hit, t) for hit in hits if (t := removal_time(hit[0], time_us)) is not None]
+            # The data goes first: once an entry has gone, a second attempt would not find it.
+            places = {(k, m, score) for (score, m, key), _ in gone for k in (key, keys[0])}
+            async with self.announcer.around("remove", [(feed, hit[1], t) for hit, t in gone]):
+                await items.clear(self._engine, list(places))
+                entries = [(key, hit[1], float(t), True) for hit, t in gone for key in keys]
+                await items.write(self._engine, entries)
+            window = window.after(hits[-1])
 
     async def show_layers(self, owner: str, stamp: int, layers: Sequence[Layer]) -> None:
         """Sets which of a stream's layers readers see. The highest stamp wins."""
@@ -95,6 +149,16 @@ class Feeds:
     async def drop_layer(self, layer_id: bytes) -> None:
         await purge_sets(self._engine, SPACE, layer_prefix(layer_id))
         await purge_rows(self._engine, items.DATA_SPACE, layer_prefix(layer_id))
+
+    @asynccontextmanager
+    async def _unless_erased(
+        self, feeds: Collection[bytes]
+    ) -> AsyncIterator[Callable[[bytes, int], bool]]:
+        """Wraps a write, and tells it whether to keep what is of a given feed and time."""
+        before = await self._erasures.times(feeds)
+        yield lambda feed, time_us: time_us > before.get(feed, EARLIEST_US - 1)
+        for feed, time_us in (await self._erasures.times(feeds)).items() - before.items():
+            await self.erase(feed, time_us)
 
     async def _layers(self, feeds: Sequence[bytes]) -> Layers:
         return await self._caught_up(await read_layers(self._engine), feeds)

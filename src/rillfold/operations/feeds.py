@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -14,9 +14,6 @@ from rillfold.operations.attaching import attach
 from rillfold.operations.declaration import Accepted, Message, WireTime, operation
 from rillfold.operations.store import Store
 from rillfold.times import now_us, to_us
-
-Given = TypeVar("Given")
-Checked = TypeVar("Checked")
 
 DEFAULT_PAGE = 20
 
@@ -129,14 +126,16 @@ async def read_feed(store: Store, request: FeedRequest) -> Page:
     """
     if request.attach:
         require_loop()
-    page = await store.feeds.read(*_page(request))
+    feed, limit, cursor = _page(request)
+    page = await (await store.feeds.reader(feed)).page(limit, cursor)
     return await attach(store, page, request.attach) if request.attach else page
 
 
 @operation("POST", "/v1/feeds/follows", body="links")
 async def follow(store: Store, request: Links) -> Accepted:
     """Make feeds show the items of other feeds, earlier ones included."""
-    await store.feeds.graph.follow(await _check_all(request.links, _link))
+    links = await _check_all(request.links, _link)
+    await store.feeds.follow([(f, s, now_us() if t is None else t, None) for f, s, t in links])
     return Accepted(len(request.links))
 
 
@@ -166,7 +165,9 @@ async def list_followers(store: Store, request: PageRequest) -> FollowPage:
     return await store.feeds.graph.page(*_page(request), followers=True)
 
 
-async def _check_all(given: Sequence[Given], check: Callable[[Given], Checked]) -> list[Checked]:
+async def _check_all[Given, Checked](
+    given: Sequence[Given], check: Callable[[Given], Checked]
+) -> list[Checked]:
     checks.batch(given, "items or follows")
     return await compute(len(given), partial(checks.each, given, check))
 

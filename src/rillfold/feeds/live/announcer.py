@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -17,7 +17,7 @@ from rillfold.feeds.live.notices import Kind, Notice, pack, topic
 from rillfold.feeds.types import Item
 from rillfold.times import from_us
 
-Written: TypeAlias = Sequence[tuple[Any, ...]]
+type Written = Sequence[tuple[Any, ...]]
 """Tuples that start with a feed and, for items, go on with an id and a time."""
 
 _encode = msgspec.json.Encoder().encode
@@ -60,7 +60,7 @@ class Announcer:
 
     async def _notices(self, kind: Kind, written: Written, layer_id: bytes | None) -> list[Notice]:
         """Only what readers now see is news: not a write that lost, nor a layer being built."""
-        if kind == "follows":
+        if kind == "follows" or kind == "marks":
             return _whole_feeds(kind, written)
         engine, layers = self._engine, await read_layers(self._engine)
         if layer_id is not None and layer_id not in {layer.id for layer in layers.shown}:
@@ -75,7 +75,7 @@ class Announcer:
             marks = await engine.sets.lookup(SPACE, [(DIRECT + feed, m) for feed, m, _ in gone])
             for (feed, member, time_us), mark in zip(gone, marks, strict=True):
                 if mark == (time_us, True):
-                    removed = _encode(Item(feed.decode(), member.decode(), from_us(time_us)))
+                    removed = _encode(Item(feed.decode(), member.decode(), from_us(time_us), None))
                     notices.append(Notice(kind, feed, member, (time_us, True, 0), removed))
             return notices
 

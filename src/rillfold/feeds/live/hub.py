@@ -7,18 +7,22 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
+import msgspec
+from msgspec.structs import replace
+
 from rillfold import limits
 from rillfold.cluster import Cluster, Gap, Subscription
 from rillfold.concurrency import Batcher, logger, repeat
 from rillfold.engines.contract import Engine
 from rillfold.errors import Unavailable
+from rillfold.feeds.controls import Sight, controls_of
 from rillfold.feeds.graph import sources_of
 from rillfold.feeds.layers import SPACE, CatchUp, Layer, read_layers
 from rillfold.feeds.live.events import Event
 from rillfold.feeds.live.mailbox import Mailbox
 from rillfold.feeds.live.notices import Notice, Rank, topic, unpack
-from rillfold.feeds.live.watchers import Watcher, reload_event
-from rillfold.feeds.types import Reason
+from rillfold.feeds.live.watchers import MARKED, Watcher, reload_event
+from rillfold.feeds.types import Item, Reason
 
 POLL_S = 0.05
 LAYERS_POLL_S = 0.25
@@ -38,6 +42,7 @@ class _Audience:
         self.watchers: set[Watcher] = set()
         self.sources: set[bytes] = set()
         """The feed itself, and those it follows."""
+        self.sight = Sight(feed, (), ())
         self.ready = False
 
 
@@ -116,7 +121,7 @@ class Hub:
         audience.sources = sources
 
     async def _tune_all(self, audiences: list[_Audience]) -> list[None]:
-        """Brings each up to date with its follows.
+        """Brings each up to date with its follows and controls.
 
         A feed's own topic carries word of its follows, so that is in effect before they are read.
         """
@@ -126,9 +131,11 @@ class Hub:
         for audience in distinct:
             self._route(audience, audience.sources | {audience.feed})
         await subscription.add(topic(a.feed) for a in distinct if a.watchers)
-        follows = await self._engine.rows.read(SPACE, [sources_of(a.feed) for a in distinct])
-        for audience, columns in zip(distinct, follows, strict=True):
-            self._route(audience, {audience.feed, *(source for source, _, _ in columns)})
+        slices = [of(audience.feed) for audience in distinct for of in (sources_of, controls_of)]
+        rows = await self._engine.rows.read(SPACE, slices)
+        for audience, follows, controls in zip(distinct, rows[::2], rows[1::2], strict=True):
+            audience.sight = Sight(audience.feed, follows, controls)
+            self._route(audience, set(audience.sight.feeds))
         await subscription.add(map(topic, {s for audience in distinct for s in audience.sources}))
         for audience in distinct:
             audience.ready = True
@@ -198,8 +205,22 @@ class Hub:
                 self._mark((a for a in audiences if a.feed == notice.feed), "follows")
             elif notice.kind == "burst" or notice.kind == "failure":
                 self._mark(audiences, notice.kind)
+            elif notice.kind == "marks":
+                self._send([a for a in audiences if a.feed == notice.feed], MARKED)
             elif self._is_news(notice):
-                self._send(audiences, Event(notice.kind, notice.item))
+                self._tell(audiences, notice)
+
+    def _tell(self, audiences: Iterable[_Audience], notice: Notice) -> None:
+        """An edit can make an item a muted one, which then has to go."""
+        feed, time_us = notice.feed, notice.rank[0]
+        shown = [a for a in audiences if time_us >= a.sight.since.get(feed, time_us)]
+        if notice.kind != "remove" and any(audience.sight.muted for audience in shown):
+            item = msgspec.json.decode(notice.item, type=Item)
+            hidden = {audience for audience in shown if audience.sight.mutes(item.data)}
+            shown = [audience for audience in shown if audience not in hidden]
+            if notice.kind == "edit":
+                self._send(hidden, Event("remove", msgspec.json.encode(replace(item, data=None))))
+        self._send(shown, Event(notice.kind, notice.item))
 
     def _is_news(self, notice: Notice) -> bool:
         """A second add at one time can change the data, so a tie goes by whether that differs."""

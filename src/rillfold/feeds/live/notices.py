@@ -1,16 +1,17 @@
 """What a writer tells the processes that have watchers."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 
 from rillfold import limits
 
-Kind: TypeAlias = Literal["add", "remove", "edit", "follows", "burst", "failure"]
-"""The first three carry an item. The others make watchers reload, and give the reason."""
+type Kind = Literal["add", "remove", "edit", "follows", "burst", "failure", "marks"]
+"""The first three carry an item, and the next three are reasons to reload. The last says that
+some of a feed's items were marked seen or read."""
 
-Rank: TypeAlias = tuple[int, bool, int]
+type Rank = tuple[int, bool, int]
 """(an item's time, removed, the stamp of its edit): the later of two notices is greater."""
 
 PACK_BYTES = 256 * limits.KIB

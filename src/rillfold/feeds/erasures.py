@@ -1,0 +1,43 @@
+"""What keeps a replay from undoing an erasure: a time for each name, which only rises.
+
+Readers never look at it. An eraser stores the time and then looks for what to remove. A writer
+leaves out what is not after the time, writes, and looks at the time again. So one of the two sees
+the other.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rillfold.engines.contract import Rows
+from rillfold.times import now_us
+
+_ROW = b"\xff"
+"""Starts no text, and so no other row's key."""
+
+
+class Erasures(NamedTuple):
+    rows: Rows
+    space: str
+
+    async def record(self, name: bytes, time_us: int) -> None:
+        await self.rows.write(self.space, [(_ROW + name, b"", time_us, b"", 0)])
+
+    async def times(self, names: Iterable[bytes]) -> dict[bytes, int]:
+        """When each of these was last erased, if it ever was."""
+        distinct = list(set(names))
+        found = await self.rows.get(self.space, [(_ROW + name, b"") for name in distinct])
+        return {name: cell[0] for name, cell in zip(distinct, found, strict=True) if cell}
+
+
+def is_erasure(key: bytes) -> bool:
+    return key.startswith(_ROW)
+
+
+def removal_time(written_us: float, erased_us: int) -> int | None:
+    """The time at which to remove something, or None if it was written after the erasure.
+
+    What is dated in the future goes too.
+    """
+    if written_us <= erased_us:
+        return erased_us
+    return int(written_us) if written_us > now_us() else None
