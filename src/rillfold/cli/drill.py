@@ -4,6 +4,7 @@ import math
 import os
 import random
 import signal
+import time
 from pathlib import Path
 
 import click
@@ -11,11 +12,13 @@ import click
 from rillfold.cli.options import PATH
 from rillfold.cli.render import note, print_json, print_table, printable, some
 from rillfold.drill import page, stage
-from rillfold.drill.deployment import SABOTAGES
+from rillfold.drill.deployment import SABOTAGES, Deployment
 from rillfold.drill.engines import ENGINES
+from rillfold.drill.network import require_parting
 from rillfold.drill.processes import scratch_folder
 from rillfold.drill.report import COLUMNS, Report, Result, Span, conclusion, gather, row
 from rillfold.drill.scenarios import SCENARIOS
+from rillfold.drill.traffic import offered_per_s
 from rillfold.errors import Invalid
 
 FAULT_MAX_S = 600
@@ -37,7 +40,7 @@ _LISTING = "\b\nScenarios:\n" + "\n".join(
     show_default=True,
     help="A Redis farm, or Cassandra with Kafka.",
 )
-@click.option("--seconds", type=float, help="That a fault lasts.  [default: 5, or 25 on Cassandra]")
+@click.option("--seconds", type=float, help="That a fault lasts.  [default: 5, or 20 on Cassandra]")
 @click.option("--seed", type=int, help="Picks the zones, and the faults of `random`.")
 @click.option(
     "--sabotage",
@@ -64,19 +67,25 @@ def drill(
         raise Invalid(f"--seconds must be above 0 and at most {FAULT_MAX_S}, not {seconds:g}.")
     if html and (html.is_dir() or not os.access(html if html.exists() else html.parent, os.W_OK)):
         raise Invalid(f"The page cannot be written to {html}.")
-    names = [name for given in scenarios for name in (SCENARIOS if given == "all" else [given])]
+    names = SCENARIOS if "all" in scenarios else dict.fromkeys(scenarios or ["lose-zone"])
+    if "cut-zone" in names:
+        require_parting()
     seed = random.randrange(10_000) if seed is None else seed
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
     results: list[Result] = []
+    began = time.monotonic()
     note(f"Starting three zones, each with a server and a {ENGINES[engine].replica}. Seed {seed}.")
     with scratch_folder() as folder, ENGINES[engine](folder) as deployment:
         deployment.sabotage(sabotage)
-        for name in names or ["lose-zone"]:
+        deployment.revive()
+        note(f"Ready after {time.monotonic() - began:.0f} s.")
+        timeline = _Timeline(deployment)
+        for name in names:
             click.secho(f"\n{name}", bold=True, err=True)
-            scenario, timeline = SCENARIOS[name], _Timeline()
+            scenario = SCENARIOS[name]
             results.append(
                 stage.run(deployment, name, scenario, fault_s=seconds, seed=seed, timeline=timeline)
             )
@@ -95,17 +104,18 @@ def drill(
 
 
 class _Timeline:
-    """Prints as things happen. A full bar is the rate of the first moments, before any fault."""
+    """Prints as things happen. A full bar is the rate of clients that never have to wait."""
 
-    def __init__(self) -> None:
-        self._usual_per_s = 0.0
+    def __init__(self, deployment: Deployment) -> None:
+        self._full_per_s = offered_per_s(
+            len(deployment.zones), streams=bool(deployment.log), pause_s=deployment.pause_s
+        )
 
     def __call__(self, at_s: float, what: str | Span) -> None:
         if isinstance(what, str):
             click.secho(f"{at_s:6.1f} s  {what}", bold=True, err=True)
             return
-        self._usual_per_s = self._usual_per_s or what.per_s
-        bar = "█" * min(BAR_WIDTH, math.ceil(BAR_WIDTH * what.per_s / (self._usual_per_s or 1)))
+        bar = "█" * min(BAR_WIDTH, math.ceil(BAR_WIDTH * what.per_s / self._full_per_s))
         line = f"{bar:{BAR_WIDTH}} {what.per_s:5.0f} calls/s, slowest {what.slowest_ms:5,.0f} ms"
         line += f", {what.retries:,} retried" * bool(what.retries)
         line += click.style(f", {some(what.errors, 'error')}", fg="red") * bool(what.errors)

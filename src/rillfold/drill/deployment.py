@@ -43,7 +43,7 @@ class Zone:
         env: dict[str, str | None] = {
             name: None for name in os.environ if name.startswith(("RILLFOLD_", "PROMETHEUS_"))
         }
-        command = [sys.executable, "-P", "-m", "rillfold.drill.rigged", folder / "switches"]
+        command = [sys.executable, "-P", "-m", "rillfold.drill.rigged", str(folder / "switches")]
         command += ["serve", "--zone", name, "--listen", f"{LOOPBACK}:{self.port}"]
         command += ["--gossip", f"{LOOPBACK}:{self._gossip_port}"]
         command += ["--advertise", self.gossip.address]
@@ -67,7 +67,7 @@ class Zone:
                 connection.request("GET", "/v1/cluster")
                 reply = connection.getresponse()
                 return json.load(reply) if reply.status == 200 else None
-        except (OSError, http.client.HTTPException):
+        except OSError, http.client.HTTPException:
             return None
 
     def sees_everyone(self) -> bool:

@@ -31,11 +31,7 @@ class FarmZones(Deployment):
         """A Redis is ready when its `start` returns."""
 
     def storage_is_whole(self) -> bool:
-        for server in self.farm:
-            mark, behind = server.ask("HMGET", "rillfold:instance", "mark", "behind")
-            if behind or f"run_id:{(mark or '?').split()[0]}" not in server.ask("INFO", "server"):
-                return False
-        return True
+        return self.farm.whole()
 
     def save(self, zone: Zone) -> None:
         self._redis(zone).ask("SAVE")
@@ -51,7 +47,7 @@ class FarmZones(Deployment):
 class CassandraZones(Deployment):
     """A Cassandra node and a Kafka broker in each zone, with the zone as its data centre."""
 
-    engine, replica, fault_s, pause_s = "cassandra", "Cassandra node and Kafka broker", 25, 0.2
+    engine, replica, fault_s, pause_s = "cassandra", "Cassandra node and Kafka broker", 20, 0.5
 
     def __init__(
         self,

@@ -28,11 +28,15 @@ def can_part() -> bool:
     return CONNECTIONS.exists()
 
 
+def require_parting() -> None:
+    if not can_part():
+        raise Unsupported("Cutting a zone off needs Linux, whose /proc tells who dialled whom.")
+
+
 @contextmanager
 def parted(*sides: Side) -> Iterator[None]:
     """Holds everything that crosses between the sides, until the end. Within each, all flows."""
-    if not can_part():
-        raise Unsupported("Cutting a zone off needs Linux, whose /proc tells who dialled whom.")
+    require_parting()
     callers = _Callers(sides)
     try:
         for number, side in enumerate(sides):

@@ -93,7 +93,7 @@ def _plot(result: Result) -> Iterator[str]:
         yield _text(LEFT, top - 10, title, "start")
         for kind, began_s, ended_s in _bands(result, end_s):
             width = max(1.5, round(x(ended_s) - x(began_s), 1))
-            yield f'<rect class="{kind}" x="{x(began_s)}" y="{top}" width="{width}" height="{PANEL}"/>'
+            yield _box(kind, x(began_s), top, width, PANEL)
         for tick in ticks:
             yield f'<path class="rule" d="M{LEFT} {y(tick)}H{x(end_s)}"/>'
             yield _text(LEFT - 8, y(tick) + 4, f"{tick:,g}", "end")
@@ -115,7 +115,7 @@ def _plot(result: Result) -> Iterator[str]:
     for n in range(int(end_s / step) + 1):
         yield _text(x(n * step), HEIGHT - 8, f"{n * step:g} s", "middle" if n else "start")
     for left, kind in ((WIDTH - 150, "fault"), (WIDTH - 82, "healing")):
-        yield f'<rect class="{kind}" x="{left}" y="{GAP - 21}" width="18" height="13"/>'
+        yield _box(kind, left, GAP - 21, 18, 13)
         yield _text(left + 24, GAP - 10, kind, "start")
 
 
@@ -124,6 +124,10 @@ def _bands(result: Result, end_s: float) -> Iterable[tuple[str, float, float]]:
         ended_s = end_s if fault.ended_s is None else fault.ended_s
         yield "fault", fault.began_s, ended_s
         yield "healing", ended_s, end_s if fault.heal_s is None else ended_s + fault.heal_s
+
+
+def _box(kind: str, x: float, y: float, width: float, height: float) -> str:
+    return f'<rect class="{kind}" x="{x}" y="{y}" width="{width}" height="{height}"/>'
 
 
 def _text(x: float, y: float, words: str, anchor: str) -> str:

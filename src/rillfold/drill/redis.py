@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+lazy import hiredis
+
 from rillfold.drill.processes import LOOPBACK, Process, free_port
 from rillfold.drill.proxy import FaultProxy
 from rillfold.errors import Unavailable, Unsupported
@@ -44,11 +46,9 @@ class RedisServer(Process):
 
     def ask(self, *words: str) -> Any:
         """The reply to one command, on a connection of its own."""
-        import hiredis
-
         reader = hiredis.Reader(encoding="utf-8")
         with socket.create_connection((LOOPBACK, self.port), timeout=30) as connection:
-            connection.sendall(hiredis.pack_command(words))
+            connection.sendall(hiredis.pack_command(words))  # type: ignore[arg-type]
             while (reply := reader.gets()) is False:
                 if not (chunk := connection.recv(2**16)):
                     raise ConnectionResetError
@@ -87,6 +87,14 @@ class RedisFarm:
 
     def url(self, *replicas: int) -> str:
         return f"redis://{self.instances(*replicas)}"
+
+    def whole(self) -> bool:
+        """Whether every server has been repaired since it last started, or missed a write."""
+        for server in self:
+            mark, behind = server.ask("HMGET", "rillfold:instance", "mark", "behind")
+            if behind or f"run_id:{(mark or '?').split()[0]}" not in server.ask("INFO", "server"):
+                return False
+        return True
 
     def close(self) -> None:
         self._stack.close()

@@ -131,7 +131,7 @@ def restart_in_turn(stage: Stage) -> None:
 def random_mix(stage: Stage) -> None:
     """Four faults in a row, with zones, lengths and clocks that the seed picks."""
     faults: list[Callable[[Stage], None]] = [lose_zone, freeze_zone, wipe_replica, lose_replies]
-    faults += [lambda stage: restart(stage, stage.any_zone()), cut_zone]
+    faults += [lambda stage: restart(stage, stage.any_zone()), *[cut_zone] * can_part()]
     usual_s = stage.fault_s
     for fault in stage.random.sample(faults, RANDOM_FAULTS):
         stage.fault_s = usual_s * stage.random.uniform(0.1, 1)

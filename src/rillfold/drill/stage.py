@@ -91,7 +91,9 @@ def run(
                 problem = str(error)
         stage.say("Reading everything back")
         load.finish()
-    return judge(name, load.history, stage.faults, problem)
+    result = judge(name, load.history, stage.faults, problem)
+    stage.say("Passed" if result.passed else "Failed")
+    return result
 
 
 @contextmanager

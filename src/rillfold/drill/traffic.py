@@ -28,6 +28,8 @@ ROUND_CALLS = 30
 SOURCES = 3
 BATCH_EVENTS = 4
 READERS = 4
+FEED_CLIENTS = 2
+"""In each place, beside one for follows, one for counters and one for events."""
 
 STREAM = {
     "metrics": {"total": {"aggregate": "sum", "field": "amount", "by": ["key"], "every": []}},
@@ -57,7 +59,7 @@ class Traffic(Load):
         self._totals: set[str] = set()
 
     async def prepare(self) -> Sequence[Client]:
-        rounds = [self._feeds, self._feeds, self._follows, self._counters]
+        rounds = [self._feeds] * FEED_CLIENTS + [self._follows, self._counters]
         if self._streams:
             async with self._connect(self._places) as db:
                 await db.streams.define(self.name, STREAM)
@@ -220,6 +222,11 @@ class Traffic(Load):
         rows = (await db.stats.query(self.name, "total", by=["key"])).rows
         found = {str(row.tags["key"]): increments_in(row.value) for row in rows}
         return {key: Counter() for key in self._totals} | found
+
+
+def offered_per_s(places: int, *, streams: bool, pause_s: float) -> float:
+    """About how many calls the clients would make, if each were answered at once."""
+    return places * (FEED_CLIENTS + 2 + streams) / pause_s
 
 
 def _clock(place: Place) -> float:
