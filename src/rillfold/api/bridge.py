@@ -119,7 +119,8 @@ def blocking[Part, **Arguments, Result](
 ) -> Callable[Concatenate[Blocking[Part], Arguments], Result]:
     """An async method as a blocking one, with the same signature and documentation."""
     parameters = method.__code__.co_varnames[1:]
-    origins: dict[str, Any] = {name: get_origin(k) for name, k in method.__annotations__.items()}
+    hints = {name: getattr(k, "__value__", k) for name, k in method.__annotations__.items()}
+    origins: dict[str, Any] = {name: get_origin(hint) for name, hint in hints.items()}
     lazy = {name for name, origin in origins.items() if origin is Iterable}
 
     def drawn(name: str, value: Any) -> Any:
