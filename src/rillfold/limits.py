@@ -129,11 +129,17 @@ CONTROLS = 10_000
 MUTED_RUN = 10_000
 """Muted items that one read passes over. The page is then short, and has a cursor."""
 
+ERASURE_AHEAD_S = 60
+"""How far in the future the erasure of a feed may be dated."""
+
 GROUP_FIELDS = 8
 """Fields that a feed's items are grouped by."""
 
 GROUP_ITEMS = 10_000
 """Items of one window that are grouped at once. A larger window is grouped in parts."""
+
+GROUP_SAMPLE = 100
+"""Items and actors that a group shows."""
 
 OPEN_GROUPS = 1000
 """Groups of several items in one such part, so that a cursor can name them."""

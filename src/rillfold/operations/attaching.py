@@ -1,31 +1,29 @@
 """Adding to a feed's page the records that its items refer to."""
 
 from collections.abc import Sequence
-from typing import Any
-
-from msgspec.structs import replace
 
 from rillfold import checks, limits
 from rillfold.errors import TooLarge
-from rillfold.feeds.types import Item, Page
+from rillfold.feeds.types import Item
 from rillfold.operations.store import Store
+from rillfold.social.types import Records
 
 
-async def attach(store: Store, page: Page, references: Sequence[str]) -> Page:
+async def attached(store: Store, items: Sequence[Item], references: Sequence[str]) -> Records:
     """A reference is `COLLECTION` for an item's id, or `COLLECTION=FIELD` for one in its data."""
     if len(references) > limits.ATTACHMENTS:
         raise TooLarge(f"A page takes up to {limits.ATTACHMENTS} attachments.")
-    records: dict[str, dict[str, dict[str, Any]]] = {}
+    records: Records = {}
     wanted: set[tuple[str, str]] = set()
     for reference in references:
         name, _, field = str(reference).partition("=")
         records[checks.label(name, "collection")] = {}
-        wanted |= {(name, id) for item in page.items if (id := _id(item, field))}
+        wanted |= {(name, id) for item in items if (id := _id(item, field))}
     places = sorted(wanted)
     for (name, id), found in zip(places, await store.records.read(places), strict=True):
         if found.fields is not None:
             records[name][id] = found.fields
-    return replace(page, records=records)
+    return records
 
 
 def _id(item: Item, field: str) -> str | None:

@@ -29,6 +29,8 @@ from rillfold.search.contract import Index
 from rillfold.search.notices import Notices
 from rillfold.search.places import is_opensearch, open_index
 from rillfold.series.catalog import Catalog as SeriesCatalog
+from rillfold.social.notifications import Notifications
+from rillfold.social.reactions import Reactions
 from rillfold.values.service import Values
 lazy from rillfold.cluster import Cluster
 lazy from rillfold.engines.cassandra import open_cassandra
@@ -67,6 +69,7 @@ class Store:
         self.journal = Journal(engine)
         self.features = Degrader(self.journal.mirror)
         self.feeds = Feeds(engine, self._catch_up_layers, lambda: self.cluster)
+        self.reactions, self.notifications = Reactions(engine), Notifications(engine, self.feeds)
         self.records = Records(engine, node_id)
         self._index_place, self._notices = index_place, Notices(log) if log else None
         self.records.listeners.append(self._announce)
