@@ -10,7 +10,7 @@ import msgspec
 
 from rillfold.api.backend import Backend
 from rillfold.feeds.live.events import Event, EventStream
-from rillfold.feeds.types import Item, Reload, Update
+from rillfold.feeds.types import Counts, Item, Reload, Update
 from rillfold.operations.live import WatchRequest, watch_feed
 
 RECONNECT_PAUSE_S = 0.05
@@ -24,8 +24,8 @@ class AsyncWatch:
     `reload`. If none answers for `retry_s`, reading raises `Unavailable`, and may be tried again.
     """
 
-    def __init__(self, backend: Backend, feed: str) -> None:
-        self._backend, self._request = backend, WatchRequest(feed)
+    def __init__(self, backend: Backend, feed: str, *, counts: bool = False) -> None:
+        self._backend, self._request = backend, WatchRequest(feed, counts)
         self._opening: asyncio.Task[EventStream] | None = None
         """A task of its own, so that a reader's short timeouts do not keep it from finishing."""
         self._events: deque[Event] = deque()
@@ -98,5 +98,7 @@ def _abandon(opening: asyncio.Task[EventStream]) -> None:
 def _update(event: Event) -> Update:
     if event.name == "reload":
         return Update("reload", reason=msgspec.json.decode(event.data, type=Reload).reason)
+    if event.name == "counts":
+        return Update("counts", counts=msgspec.json.decode(event.data, type=Counts))
     kind = cast(Literal["add", "remove", "edit"], event.name)
     return Update(kind, msgspec.json.decode(event.data, type=Item))
