@@ -24,11 +24,30 @@ lazy from rillfold.api.blocking import Database, Transaction, open
 lazy from rillfold.api.database import AsyncDatabase, open_async
 lazy from rillfold.api.transactions import AsyncTransaction
 lazy from rillfold.backup.types import Backup
-lazy from rillfold.feeds.types import Follow, FollowPage, Item, Page, Update
+lazy from rillfold.feeds.types import (
+    Control,
+    ControlPage,
+    Counts,
+    Follow,
+    FollowPage,
+    Item,
+    Page,
+    Tally,
+    Update,
+)
 lazy from rillfold.flags.types import Feature, Flag
 lazy from rillfold.records.types import Collection, Created, Read, Record, RecordPage, Write
 lazy from rillfold.search.types import Found
 lazy from rillfold.series.types import Point, Points, SeriesInfo
+lazy from rillfold.social.types import (
+    Group,
+    GroupPage,
+    Notification,
+    NotificationPage,
+    RankedPage,
+    Reaction,
+    ReactionPage,
+)
 lazy from rillfold.stats.types import Answer, Row
 lazy from rillfold.streams.types import Loaded, StreamInfo
 
@@ -41,6 +60,9 @@ __all__ = [
     "Backup",
     "Collection",
     "Conflict",
+    "Control",
+    "ControlPage",
+    "Counts",
     "Created",
     "CutOff",
     "Database",
@@ -50,14 +72,21 @@ __all__ = [
     "FollowPage",
     "Forbidden",
     "Found",
+    "Group",
+    "GroupPage",
     "Invalid",
     "Item",
     "Loaded",
     "NotFound",
+    "Notification",
+    "NotificationPage",
     "Overloaded",
     "Page",
     "Point",
     "Points",
+    "RankedPage",
+    "Reaction",
+    "ReactionPage",
     "Read",
     "Record",
     "RecordPage",
@@ -67,6 +96,7 @@ __all__ = [
     "Stale",
     "StreamInfo",
     "SwitchedOff",
+    "Tally",
     "TooLarge",
     "Transaction",
     "Unauthorized",

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Self
 
 from rillfold.api.blocking_flags import Features, Flags
+from rillfold.api.blocking_social import Notifications, Reactions
 from rillfold.api.bridge import Blocking, Bridge, blocking, eager, iterating, watching
 from rillfold.api.cluster import AsyncCluster
 from rillfold.api.database import AsyncDatabase, open_async
@@ -31,6 +32,8 @@ class Feeds(Blocking[AsyncFeeds]):
     get = eager(AsyncFeeds.get)
     get_many = blocking(AsyncFeeds.get_many)
     read = eager(AsyncFeeds.read)
+    grouped = eager(AsyncFeeds.grouped)
+    ranked = eager(AsyncFeeds.ranked)
     watch = watching(AsyncFeeds.watch)
     follow = blocking(AsyncFeeds.follow)
     follow_many = blocking(AsyncFeeds.follow_many)
@@ -39,6 +42,12 @@ class Feeds(Blocking[AsyncFeeds]):
     follows = eager(AsyncFeeds.follows)
     following = eager(AsyncFeeds.following)
     followers = eager(AsyncFeeds.followers)
+    mute = blocking(AsyncFeeds.mute)
+    unmute = blocking(AsyncFeeds.unmute)
+    block = blocking(AsyncFeeds.block)
+    unblock = blocking(AsyncFeeds.unblock)
+    erase = blocking(AsyncFeeds.erase)
+    controls = eager(AsyncFeeds.controls)
 
 
 class Streams(Blocking[AsyncStreams]):
@@ -159,6 +168,8 @@ class Database(Blocking[AsyncDatabase]):
     def __init__(self, database: AsyncDatabase) -> None:
         self._bridge = bridge = Bridge(database)
         self.feeds = Feeds(bridge)
+        self.reactions = Reactions(bridge)
+        self.notifications = Notifications(bridge)
         self.streams = Streams(bridge)
         self.stats = Stats(bridge)
         self.values = Values(bridge)

@@ -13,6 +13,8 @@ from rillfold.api.buffer import Buffer
 from rillfold.api.cluster import AsyncCluster
 from rillfold.api.feeds import AsyncFeeds
 from rillfold.api.flags import AsyncFeatures, AsyncFlags
+from rillfold.api.notifications import AsyncNotifications
+from rillfold.api.reactions import AsyncReactions
 from rillfold.api.records import AsyncRecords
 from rillfold.api.series import AsyncSeries
 from rillfold.api.settings import Settings
@@ -30,6 +32,8 @@ class AsyncDatabase:
     """Rillfold for async code. Await it or enter it, then use it on that event loop."""
 
     feeds: AsyncFeeds
+    reactions: AsyncReactions
+    notifications: AsyncNotifications
     streams: AsyncStreams
     stats: AsyncStats
     values: AsyncValues
@@ -51,6 +55,8 @@ class AsyncDatabase:
             self.backend = backend = await connect(self.options)
             self.buffer = Buffer(backend, self.options)
             self.feeds = AsyncFeeds(backend)
+            self.reactions = AsyncReactions(backend)
+            self.notifications = AsyncNotifications(backend)
             self.streams = AsyncStreams(backend)
             self.stats = AsyncStats(backend, self.buffer)
             self.values = AsyncValues(backend)

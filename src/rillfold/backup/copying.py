@@ -14,6 +14,7 @@ from rillfold.backup.types import Retry
 from rillfold.engines.contract import Cell, Engine, Entry, Scanned, Slice
 from rillfold.engines.purge import pages
 from rillfold.feeds import graph, items, layers
+from rillfold.social import marks
 from rillfold.streams import catalog, sealed
 from rillfold.values.cells import HEADS
 
@@ -49,7 +50,7 @@ class Copier:
                 cells = graph.both_ways([c for c in cells if c[0] != layers.Layers.SLICE.key])
             elif space == catalog.SPACE:
                 cells = [cell for cell in cells if not is_bookkeeping(cell[0])]
-            elif space == HEADS and cells:
+            elif space in (HEADS, marks.SPACE) and cells:
                 cells = [*cells, *await self._retry(partial(self._whole_row, space, cells[0][0]))]
             yield Cells(space, cells)
 

@@ -10,6 +10,9 @@ from rillfold.operations.declaration import DECLARED, Operation
 
 _MODULES = [
     "feeds",
+    "feeds_controls",
+    "social",
+    "reactions",
     "streams",
     "streams_undo",
     "stats",

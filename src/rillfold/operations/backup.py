@@ -14,12 +14,13 @@ from rillfold.operations import identity
 from rillfold.operations.store import Store
 from rillfold.records.service import LOCAL_SPACES
 from rillfold.search import service as search
+from rillfold.social.reactions import DERIVED_SPACES
 
 
 async def back_up(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:
     store = _direct(store)
     log = store.streams.log if store.log else None
-    private = {identity.SPACE, mailbox.SPACE, *LOCAL_SPACES, search.SPACE}
+    private = {identity.SPACE, mailbox.SPACE, *LOCAL_SPACES, *DERIVED_SPACES, search.SPACE}
     return await save(store.engine, log, private, path, progress, retry)
 
 
@@ -30,6 +31,8 @@ async def restore(store: Store | None, path: Path, progress: Progress, retry: Re
         restored = await Restore(store.engine, streams, reader, progress, retry).run()
     warnings = restored.warnings + await retry(store.records.mend)
     await retry(lambda: search.mark_all(store.engine))
+    await retry(store.reactions.rebuild)
+    await retry(store.feeds.erase_again)
     await retry(store.journal.reload)
     return replace(restored, warnings=warnings)
 
