@@ -1,15 +1,20 @@
 """`db.feeds`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rillfold import limits
 from rillfold.api.arguments import Entries, entries, names, stamp, wire_time
 from rillfold.api.backend import Backend
 from rillfold.api.live import AsyncWatch
-from rillfold.feeds.types import Follow, FollowPage, Item, Page
+from rillfold.feeds.types import Control, ControlPage, Follow, FollowPage, Item, Page
 from rillfold.operations import feeds as ops
+from rillfold.operations import feeds_controls as controls
+from rillfold.operations import social
 from rillfold.operations.feeds import DEFAULT_PAGE
+from rillfold.operations.feeds_controls import ControlRef, ControlRefs
+from rillfold.operations.reactions import ReactionRef
+from rillfold.social.types import GroupPage, RankedPage, Reaction
 from rillfold.times import Time, from_us, now_us
 
 
@@ -39,7 +44,7 @@ class AsyncFeeds:
         batch = entries(ops.ItemRef, items)
         untimed = [item for item in batch if item.time is None]
         found = await self.get_many((item.feed, item.id) for item in untimed)
-        _stamp_removals(batch, found)
+        stamp_removals(batch, found)
         await self._backend.call(ops.remove_items, ops.ItemRefs(batch))
 
     async def edit(self, feed: str, id: str, data: Any, *, time: Time | None = None) -> None:
@@ -73,33 +78,86 @@ class AsyncFeeds:
         cursor: str | None = None,
         *,
         attach: Sequence[str] = (),
+        reactions: Sequence[str] = (),
+        viewer: str | None = None,
     ) -> Page:
         """The newest items of a feed and of those it follows.
 
         Pass a page's `next` as the cursor for older items, or its `newer` for newer ones.
         `attach` fills the page's `records`: "posts" with those that have the items' ids, and
         "users=author" with those whose id is the `author` in an item's data.
+        `reactions`, such as "like", gives each item its count, and whether `viewer` is in it.
         """
-        request = ops.FeedRequest(feed, limit, cursor, names(attach))
+        request = ops.FeedRequest(feed, limit, cursor, names(attach), names(reactions), viewer)
         return await self._backend.call(ops.read_feed, request)
 
-    def watch(self, feed: str) -> AsyncWatch:
+    async def grouped(
+        self,
+        feed: str,
+        limit: int = DEFAULT_PAGE,
+        cursor: str | None = None,
+        *,
+        by: Sequence[str] = social.BY,
+        window: str = social.WINDOW,
+        actor: str = social.ACTOR,
+        sample: int = social.SAMPLE,
+        attach: Sequence[str] = (),
+        reactions: Sequence[str] = (),
+        viewer: str | None = None,
+    ) -> GroupPage:
+        """A feed in groups: the items of one `window` of time whose data agree on the fields `by`.
+
+        A group counts its items and the distinct values of their field `actor`, and holds the
+        latest `sample` of each. The other arguments are as for `read`.
+        """
+        extras = names(attach), names(reactions), viewer
+        request = social.GroupRequest(
+            feed, limit, cursor, *extras, names(by), window, actor, sample
+        )
+        return await self._backend.call(social.read_grouped, request)
+
+    async def ranked(
+        self,
+        feed: str,
+        ranking: Mapping[str, Any],
+        limit: int = DEFAULT_PAGE,
+        cursor: str | None = None,
+        *,
+        attach: Sequence[str] = (),
+        reactions: Sequence[str] = (),
+        viewer: str | None = None,
+    ) -> RankedPage:
+        """A feed by score, for a ranking such as {"half_life": "1d", "reactions": {"like": 2}}.
+
+        However scores move, paging shows each item once. The other arguments are as for `read`.
+        """
+        extras = names(attach), names(reactions), viewer
+        request = social.RankRequest(feed, limit, cursor, *extras, ranking=ranking)
+        return await self._backend.call(social.read_ranked, request)
+
+    def watch(self, feed: str, *, counts: bool = False) -> AsyncWatch:
         """The adds, removes and edits of a feed and of those it follows, as they happen.
 
         Start watching first and read the feed second. Read it again at every `reload`.
+        With `counts`, the unseen and unread counts come at the start and whenever they change.
         """
-        return AsyncWatch(self._backend, feed)
+        return AsyncWatch(self._backend, feed, counts=counts)
 
-    async def follow(self, feed: str, source: str, *, time: Time | None = None) -> None:
-        """Makes `feed` show the items of `source`, earlier ones included."""
-        await self.follow_many([(feed, source, time)])
+    async def follow(
+        self, feed: str, source: str, *, time: Time | None = None, history: bool | str = True
+    ) -> None:
+        """Makes `feed` show the items of `source`, unless one of them blocks the other.
+
+        `history` says which earlier items show: all, none, or those of a while such as "7d".
+        """
+        await self.follow_many([(feed, source, time, history)])
 
     async def follow_many(self, follows: Entries) -> None:
-        """Adds follows, each of `feed`, `source` and optionally `time`."""
-        batch = entries(ops.Link, follows)
+        """Adds follows, each of `feed`, `source` and optionally `time` and `history`."""
+        batch = entries(ops.NewLink, follows)
         for link in batch:
             link.time = stamp(link.time)
-        await self._backend.call(ops.follow, ops.Links(batch))
+        await self._backend.call(ops.follow, ops.NewLinks(batch))
 
     async def unfollow(self, feed: str, source: str, *, time: Time | None = None) -> None:
         """Takes the items of `source` out of `feed`. With `time`, a later follow stays."""
@@ -110,7 +168,7 @@ class AsyncFeeds:
         batch = entries(ops.Link, follows)
         untimed = ops.Links([link for link in batch if link.time is None])
         found = (await self._backend.call(ops.get_follows, untimed)).follows
-        _stamp_removals(batch, found)
+        stamp_removals(batch, found)
         await self._backend.call(ops.unfollow, ops.Links(batch))
 
     async def follows(self, feed: str, source: str) -> bool:
@@ -130,9 +188,54 @@ class AsyncFeeds:
         """A page of the feeds that follow `feed`, by name."""
         return await self._backend.call(ops.list_followers, ops.PageRequest(feed, limit, cursor))
 
+    async def mute(
+        self, feed: str, target: str, *, field: str | None = None, time: Time | None = None
+    ) -> None:
+        """Hides the feed `target` from `feed`, or else the items whose `field` is `target`."""
+        await self._control(ControlRef("mute", feed, target, field, stamp(time)))
 
-def _stamp_removals(
-    removals: Sequence[ops.ItemRef | ops.Link], found: Sequence[Item | Follow | None]
+    async def unmute(
+        self, feed: str, target: str, *, field: str | None = None, time: Time | None = None
+    ) -> None:
+        """Shows what `mute` hid, earlier items included."""
+        await self._lift(ControlRef("mute", feed, target, field, wire_time(time)))
+
+    async def block(self, feed: str, target: str, *, time: Time | None = None) -> None:
+        """Ends the follows between two feeds, both ways, and ignores new ones until `unblock`."""
+        await self._control(ControlRef("block", feed, target, None, stamp(time)))
+
+    async def unblock(self, feed: str, target: str, *, time: Time | None = None) -> None:
+        """Allows new follows. Those that the block ended do not come back."""
+        await self._lift(ControlRef("block", feed, target, None, wire_time(time)))
+
+    async def controls(
+        self, feed: str, limit: int = DEFAULT_PAGE, cursor: str | None = None
+    ) -> ControlPage:
+        """A page of what `feed` has blocked and muted."""
+        request = ops.PageRequest(feed, limit, cursor)
+        return await self._backend.call(controls.list_controls, request)
+
+    async def erase(self, *feeds: str, user: str | None = None, time: Time | None = None) -> None:
+        """Erases feeds, with their follows, followers, controls and marks, and `user`'s reactions.
+
+        Writes dated `time` or before are ignored from then on, so a replay brings nothing back.
+        """
+        request = controls.EraseRequest(controls.Erased(list(feeds), user, stamp(time)))
+        await self._backend.call(controls.erase_feeds, request)
+
+    async def _control(self, control: ControlRef) -> None:
+        await self._backend.call(controls.add_controls, ControlRefs([control]))
+
+    async def _lift(self, control: ControlRef) -> None:
+        request = ControlRefs([control])
+        found = await self._backend.call(controls.get_controls, request)
+        stamp_removals(request.controls, found.controls)
+        await self._backend.call(controls.remove_controls, request)
+
+
+def stamp_removals(
+    removals: Sequence[ops.ItemRef | ops.Link | ControlRef | ReactionRef],
+    found: Sequence[Item | Follow | Control | Reaction | None],
 ) -> None:
     """Times each untimed removal no earlier than what was found, which may be in the future."""
     targets = iter(found)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from rillfold import cursors, limits
 from rillfold.engines.contract import Cell, Column, Engine, Slice
 from rillfold.errors import TooLarge
-from rillfold.feeds.erasures import removal_time
+from rillfold.feeds.erasures import Erasure
 from rillfold.feeds.fields import text_of
 from rillfold.feeds.layers import SPACE
 from rillfold.feeds.live.announcer import Announcer
@@ -82,12 +82,14 @@ class Controls:
     async def lift(self, changes: Sequence[Change]) -> None:
         await self._write(changes, None)
 
-    async def get(self, changes: Sequence[Change]) -> list[Control | None]:
+    async def times(self, changes: Sequence[Change]) -> list[int | None]:
+        """Since when each of these controls has stood, if it does."""
         versions = await self._rows.get(SPACE, [change.place for change in changes])
-        return [
-            _control(change._replace(time_us=found[0])) if found and found[1] is not None else None
-            for change, found in zip(changes, versions, strict=True)
-        ]
+        return [found[0] if found and found[1] is not None else None for found in versions]
+
+    async def get(self, changes: Sequence[Change]) -> list[Control | None]:
+        found = zip(changes, await self.times(changes), strict=True)
+        return [None if t is None else _control(change._replace(time_us=t)) for change, t in found]
 
     async def barred(self, links: Sequence[tuple[bytes, bytes, int]]) -> list[bool]:
         """For each (feed, source, time), whether a block between the two stands, or did since."""
@@ -109,10 +111,10 @@ class Controls:
         more = len(columns) > limit
         return ControlPage(controls, cursors.encode(columns[limit][0]) if more else None)
 
-    async def erase(self, feed: bytes, erased_us: int) -> None:
+    async def erase(self, feed: bytes, erasure: Erasure) -> None:
         """Others' blocks of this feed are theirs, and stay."""
         [columns] = await self._rows.read(SPACE, [_own(feed)], deleted=True)
-        times = [(column, removal_time(stamp, erased_us)) for column, stamp, _ in columns]
+        times = [(column, erasure.removal_time(stamp)) for column, stamp, _ in columns]
         await self.lift([_change(feed, column, t) for column, t in times if t is not None])
 
     async def _write(self, changes: Sequence[Change], value: bytes | None) -> None:

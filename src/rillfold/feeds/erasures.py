@@ -5,14 +5,27 @@ leaves out what is not after the time, writes, and looks at the time again. So o
 the other.
 """
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
 from rillfold.engines.contract import Rows
+from rillfold.engines.purge import pages
 from rillfold.times import now_us
 
 _ROW = b"\xff"
 """Starts no text, and so no other row's key."""
+
+
+class Erasure(NamedTuple):
+    time_us: int
+    future: bool = True
+    """Whether what is dated in the future goes too. Long after, that may be newer writes."""
+
+    def removal_time(self, written_us: float) -> int | None:
+        """The time at which to remove something, or None if it came after the erasure."""
+        if written_us <= self.time_us:
+            return self.time_us
+        return int(written_us) if self.future and written_us > now_us() else None
 
 
 class Erasures(NamedTuple):
@@ -28,16 +41,12 @@ class Erasures(NamedTuple):
         found = await self.rows.get(self.space, [(_ROW + name, b"") for name in distinct])
         return {name: cell[0] for name, cell in zip(distinct, found, strict=True) if cell}
 
+    async def each(self) -> AsyncIterator[tuple[bytes, Erasure]]:
+        """Every name that was erased. May walk the whole space."""
+        async for cells in pages(lambda cursor: self.rows.scan(self.space, cursor, _ROW)):
+            for key, _, time_us, _, _ in cells:
+                yield key.removeprefix(_ROW), Erasure(time_us, future=False)
+
 
 def is_erasure(key: bytes) -> bool:
     return key.startswith(_ROW)
-
-
-def removal_time(written_us: float, erased_us: int) -> int | None:
-    """The time at which to remove something, or None if it was written after the erasure.
-
-    What is dated in the future goes too.
-    """
-    if written_us <= erased_us:
-        return erased_us
-    return int(written_us) if written_us > now_us() else None

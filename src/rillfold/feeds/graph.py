@@ -7,7 +7,7 @@ from rillfold import cursors, limits
 from rillfold.algebra.lww import Version
 from rillfold.engines.contract import Cell, Engine, Slice
 from rillfold.errors import TooLarge
-from rillfold.feeds.erasures import removal_time
+from rillfold.feeds.erasures import Erasure
 from rillfold.feeds.layers import SPACE
 from rillfold.feeds.live.announcer import Announcer
 from rillfold.feeds.types import Follow, FollowPage
@@ -56,7 +56,7 @@ class Graph:
         timed += [(*pair, time_us) for pair, time_us in zip(untimed, times, strict=True)]
         await self._write([(*link, None) for link in timed])
 
-    async def erase(self, feed: bytes, erased_us: int) -> None:
+    async def erase(self, feed: bytes, erasure: Erasure) -> None:
         """Ends follows in both directions. Ended ones too: only one side may have been written."""
         for side in (_SOURCES, _FOLLOWERS):
             part = Slice(side + feed, limit=ERASED_FOLLOWS)
@@ -65,7 +65,7 @@ class Graph:
                     [
                         (feed, other, t, None) if side == _SOURCES else (other, feed, t, None)
                         for other, stamp, _ in columns
-                        if (t := removal_time(stamp, erased_us)) is not None
+                        if (t := erasure.removal_time(stamp)) is not None
                     ]
                 )
                 part = part._replace(start=columns[-1][0] + b"\0")

@@ -38,6 +38,10 @@ def for_cursor(edge: Edge | Hit) -> tuple[int, bytes]:
     return int(edge[0]), edge[1]
 
 
+def from_cursor(edge: CursorEdge) -> Edge:
+    return float(edge[0]), edge[1]
+
+
 class Reader:
     """One feed, with its follows and controls as they were read, for one request."""
 
@@ -54,7 +58,7 @@ class Reader:
         window, upwards, top = Window(limit), False, (EARLIEST_US - 1, b"")
         if cursor:
             upwards, top = cursors.decode(cursor, _Cursor)
-            window = Window(limit, ascending=upwards).after((float(top[0]), top[1]))
+            window = Window(limit, ascending=upwards).after(from_cursor(top))
         hits, found, edge = await self.take(window)
         if upwards:
             top = for_cursor(edge or (hits[-1] if hits else top))

@@ -9,7 +9,7 @@ from rillfold.engines.purge import pages, purge_rows, purge_sets
 from rillfold.errors import NotFound, Unavailable
 from rillfold.feeds import fan_in, items
 from rillfold.feeds.controls import Change, Controls, Sight, controls_of
-from rillfold.feeds.erasures import Erasures, removal_time
+from rillfold.feeds.erasures import Erasure, Erasures
 from rillfold.feeds.graph import Graph, NewLink, sources_of
 from rillfold.feeds.items import Addition
 from rillfold.feeds.layers import DIRECT, SPACE, CatchUp, Layer, Layers, layer_prefix, read_layers
@@ -109,12 +109,12 @@ class Feeds:
             ends += [(block.feed, block.target, time_us), (block.target, block.feed, time_us)]
         await self.graph.unfollow(ends)
 
-    async def erase(self, feed: bytes, time_us: int) -> None:
+    async def erase(self, feed: bytes, erasure: Erasure) -> None:
         """Removes a feed's items, follows and controls up to a time, and keeps them from coming
         back. It is safe to repeat, which is how one that was cut short is finished."""
-        await self._erasures.record(feed, time_us)
-        await self.graph.erase(feed, time_us)
-        await self.controls.erase(feed, time_us)
+        await self._erasures.record(feed, erasure.time_us)
+        await self.graph.erase(feed, erasure)
+        await self.controls.erase(feed, erasure)
         layers = await read_layers(self._engine)
         keys = [DIRECT + feed]
         keys += [layer.prefix + name for layer in layers.every for name in layer.matching([feed])]
@@ -125,7 +125,7 @@ class Feeds:
                 raise Unavailable(f"Part of the feed {feed.decode()!r} cannot be reached.")
             if not hits:
                 return
-            gone = [(hit, t) for hit in hits if (t := removal_time(hit[0], time_us)) is not None]
+            gone = [(hit, t) for hit in hits if (t := erasure.removal_time(hit[0])) is not None]
             # The data goes first: once an entry has gone, a second attempt would not find it.
             places = {(k, m, score) for (score, m, key), _ in gone for k in (key, keys[0])}
             async with self.announcer.around("remove", [(feed, hit[1], t) for hit, t in gone]):
@@ -133,6 +133,11 @@ class Feeds:
                 entries = [(key, hit[1], float(t), True) for hit, t in gone for key in keys]
                 await items.write(self._engine, entries)
             window = window.after(hits[-1])
+
+    async def erase_again(self) -> None:
+        """Applies every erasure to what was put straight in the store, as by a restore."""
+        async for feed, erasure in self._erasures.each():
+            await self.erase(feed, erasure)
 
     async def show_layers(self, owner: str, stamp: int, layers: Sequence[Layer]) -> None:
         """Sets which of a stream's layers readers see. The highest stamp wins."""
@@ -158,7 +163,7 @@ class Feeds:
         before = await self._erasures.times(feeds)
         yield lambda feed, time_us: time_us > before.get(feed, EARLIEST_US - 1)
         for feed, time_us in (await self._erasures.times(feeds)).items() - before.items():
-            await self.erase(feed, time_us)
+            await self.erase(feed, Erasure(time_us))
 
     async def _layers(self, feeds: Sequence[bytes]) -> Layers:
         return await self._caught_up(await read_layers(self._engine), feeds)

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import batched
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from rillfold import checks, limits
 from rillfold.concurrency import compute, require_loop
 from rillfold.errors import TooLarge
 from rillfold.feeds.types import Follow, FollowPage, Item, Page
-from rillfold.operations.attaching import attach
+from rillfold.operations.attaching import attached
 from rillfold.operations.declaration import Accepted, Message, WireTime, operation
 from rillfold.operations.store import Store
-from rillfold.times import now_us, to_us
+from rillfold.social.types import Records as Attached
+from rillfold.times import EARLIEST_US, duration_us, now_us, to_us
 
 DEFAULT_PAGE = 20
 
@@ -42,6 +45,12 @@ class Link(Message):
     time: WireTime | None = None
 
 
+class NewLink(Link):
+    """`history` says which earlier items show: all, none, or those of a while such as `7d`."""
+
+    history: bool | str = True
+
+
 class NewItems(Message):
     items: list[NewItem]
 
@@ -58,6 +67,10 @@ class Links(Message):
     links: list[Link]
 
 
+class NewLinks(Message):
+    links: list[NewLink]
+
+
 class PageRequest(Message):
     feed: str
     limit: int = DEFAULT_PAGE
@@ -66,6 +79,8 @@ class PageRequest(Message):
 
 class FeedRequest(PageRequest):
     attach: list[str] = field(default_factory=list)
+    reactions: list[str] = field(default_factory=list)
+    viewer: str | None = None
 
 
 class FoundItems(Struct, frozen=True):
@@ -89,21 +104,21 @@ async def add_items(store: Store, request: NewItems) -> Accepted:
         data = None if item.data is None else _data(item.data)
         return feed, member, now_us() if time_us is None else time_us, data
 
-    await store.feeds.add(await _check_all(request.items, check))
+    await store.feeds.add(await check_all(request.items, check))
     return Accepted(len(request.items))
 
 
 @operation("POST", "/v1/feeds/items/remove", body="items")
 async def remove_items(store: Store, request: ItemRefs) -> Accepted:
     """Remove items. With a time, only an item from that time or before is removed."""
-    await store.feeds.remove(await _check_all(request.items, _item))
+    await store.feeds.remove(await check_all(request.items, _item))
     return Accepted(len(request.items))
 
 
 @operation("POST", "/v1/feeds/items/edit", body="items")
 async def edit_items(store: Store, request: Edits) -> Accepted:
     """Replace items' data without moving them. The edit with the latest time wins."""
-    await store.feeds.edit(await _check_all(request.items, lambda e: (*_item(e), _data(e.data))))
+    await store.feeds.edit(await check_all(request.items, lambda e: (*_item(e), _data(e.data))))
     return Accepted(len(request.items))
 
 
@@ -112,9 +127,7 @@ async def get_items(store: Store, request: ItemRefs) -> FoundItems:
     """Fetch items by feed and id."""
     if len(request.items) > limits.PAGE_ITEMS:
         raise TooLarge(f"One call fetches up to {limits.PAGE_ITEMS:,} items.")
-    return FoundItems(
-        await store.feeds.get(await _check_all(request.items, lambda i: _item(i)[:2]))
-    )
+    return FoundItems(await store.feeds.get(await check_all(request.items, lambda i: _item(i)[:2])))
 
 
 @operation("GET", "/v1/feeds/items")
@@ -122,65 +135,100 @@ async def read_feed(store: Store, request: FeedRequest) -> Page:
     """Read a page of a feed: its own items and those of the feeds it follows, newest first.
 
     `attach=posts` adds the records with the items' ids, and `attach=users=author` those whose id
-    is in the field `author` of an item's data.
+    is in the field `author` of an item's data. `reactions=like` gives each item its count of
+    likes, and with `viewer` whether that user's is one of them.
     """
-    if request.attach:
-        require_loop()
-    feed, limit, cursor = _page(request)
+    feed, limit, cursor = check_page(request)
     page = await (await store.feeds.reader(feed)).page(limit, cursor)
-    return await attach(store, page, request.attach) if request.attach else page
+    if not (request.attach or request.reactions):
+        return page
+    items, records = await decorate(store, page.items, request)
+    return replace(page, items=items, records=records)
 
 
 @operation("POST", "/v1/feeds/follows", body="links")
-async def follow(store: Store, request: Links) -> Accepted:
-    """Make feeds show the items of other feeds, earlier ones included."""
-    links = await _check_all(request.links, _link)
-    await store.feeds.follow([(f, s, now_us() if t is None else t, None) for f, s, t in links])
+async def follow(store: Store, request: NewLinks) -> Accepted:
+    """Make feeds show the items of other feeds. A follow that a block forbids is ignored."""
+
+    def check(link: NewLink) -> tuple[bytes, bytes, int, int | None]:
+        feed, source, time_us = _link(link)
+        time_us = now_us() if time_us is None else time_us
+        if link.history is True:
+            return feed, source, time_us, None
+        back_us = 0 if link.history is False else duration_us(link.history, "history")
+        return feed, source, time_us, max(time_us - back_us, EARLIEST_US)
+
+    await store.feeds.follow(await check_all(request.links, check))
     return Accepted(len(request.links))
 
 
 @operation("POST", "/v1/feeds/follows/remove", body="links")
 async def unfollow(store: Store, request: Links) -> Accepted:
     """End follows. With a time, only a follow from that time or before is ended."""
-    await store.feeds.graph.unfollow(await _check_all(request.links, _link))
+    await store.feeds.graph.unfollow(await check_all(request.links, _link))
     return Accepted(len(request.links))
 
 
 @operation("POST", "/v1/feeds/follows/get", body="links", writes=False)
 async def get_follows(store: Store, request: Links) -> FoundFollows:
     """Find out whether feeds follow others."""
-    pairs = await _check_all(request.links, lambda link: _link(link)[:2])
+    pairs = await check_all(request.links, lambda link: _link(link)[:2])
     return FoundFollows(await store.feeds.graph.get(pairs))
 
 
 @operation("GET", "/v1/feeds/following")
 async def list_following(store: Store, request: PageRequest) -> FollowPage:
     """List the feeds that a feed follows."""
-    return await store.feeds.graph.page(*_page(request), followers=False)
+    return await store.feeds.graph.page(*check_page(request), followers=False)
 
 
 @operation("GET", "/v1/feeds/followers")
 async def list_followers(store: Store, request: PageRequest) -> FollowPage:
     """List the feeds that follow a feed."""
-    return await store.feeds.graph.page(*_page(request), followers=True)
+    return await store.feeds.graph.page(*check_page(request), followers=True)
 
 
-async def _check_all[Given, Checked](
-    given: Sequence[Given], check: Callable[[Given], Checked]
+async def decorate(
+    store: Store, items: list[Item], request: FeedRequest
+) -> tuple[list[Item], Attached]:
+    """The items with the reactions that were asked for, and the records to attach."""
+    if len(request.reactions) > limits.RANKING_TERMS:
+        raise TooLarge(f"A page takes up to {limits.RANKING_TERMS} kinds of reaction.")
+    if kinds := [check_kind(kind) for kind in request.reactions]:
+        viewer = None if request.viewer is None else checks.name(request.viewer, "viewer")
+        subjects = [(item.id.encode(), kind) for item in items for kind in kinds]
+        tallies = batched(await store.reactions.tallies(subjects, viewer), len(kinds), strict=True)
+        items = [
+            replace(item, reactions=dict(zip(request.reactions, own, strict=True)))
+            for item, own in zip(items, tallies, strict=True)
+        ]
+    if not request.attach:
+        return items, {}
+    require_loop()
+    return items, await attached(store, items, request.attach)
+
+
+def check_kind(kind: object) -> bytes:
+    """Any text, so that an emoji will do."""
+    return checks.name(kind, "A reaction's kind")
+
+
+async def check_all[Given, Checked](
+    given: Sequence[Given], check: Callable[[Given], Checked], what: str = "items or follows"
 ) -> list[Checked]:
-    checks.batch(given, "items or follows")
+    checks.batch(given, what)
     return await compute(len(given), partial(checks.each, given, check))
 
 
 def _item(item: ItemRef) -> tuple[bytes, bytes, int | None]:
-    return checks.name(item.feed, "feed"), checks.name(item.id, "id"), _time(item.time)
+    return checks.name(item.feed, "feed"), checks.name(item.id, "id"), check_time(item.time)
 
 
 def _link(link: Link) -> tuple[bytes, bytes, int | None]:
-    return checks.name(link.feed, "feed"), checks.name(link.source, "source"), _time(link.time)
+    return checks.name(link.feed, "feed"), checks.name(link.source, "source"), check_time(link.time)
 
 
-def _time(time: WireTime | None) -> int | None:
+def check_time(time: WireTime | None) -> int | None:
     return None if time is None else to_us(time)
 
 
@@ -188,5 +236,5 @@ def _data(data: Any) -> bytes:
     return checks.as_json(data, "data", limits.ITEM_DATA_BYTES)
 
 
-def _page(request: PageRequest) -> tuple[bytes, int, str | None]:
+def check_page(request: PageRequest) -> tuple[bytes, int, str | None]:
     return checks.name(request.feed, "feed"), checks.page_size(request.limit), request.cursor

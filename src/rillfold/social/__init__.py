@@ -1,0 +1,1 @@
+"""What people expect around a feed: groups, notifications, reactions and ranking."""
