@@ -24,6 +24,7 @@ lazy from rillfold.api.blocking import Database, Transaction, open
 lazy from rillfold.api.database import AsyncDatabase, open_async
 lazy from rillfold.api.transactions import AsyncTransaction
 lazy from rillfold.backup.types import Backup
+lazy from rillfold.cold.types import Blob
 lazy from rillfold.feeds.types import (
     Control,
     ControlPage,
@@ -58,6 +59,7 @@ __all__ = [
     "AsyncDatabase",
     "AsyncTransaction",
     "Backup",
+    "Blob",
     "Collection",
     "Conflict",
     "Control",

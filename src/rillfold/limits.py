@@ -120,6 +120,15 @@ QUEUED_COMMITS = 10_000
 RECEIPT_S = 24 * 3600
 """How long a write to a record is remembered, so that a repeat of it changes nothing."""
 
+BLOB_NAME_BYTES = 400
+"""A blob's name, so that its shards' keys fit an object store."""
+
+BLOB_TRANSFERS = 32
+"""Blobs that one process writes or reads at once. One more is told to try again."""
+
+BLOB_DELETE_S = 90 * 24 * 3600
+"""The least time for which a blob's delete is remembered, for the sake of a disk that was away."""
+
 ATTACHMENTS = 16
 """Kinds of record attached to one page of a feed."""
 

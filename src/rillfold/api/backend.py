@@ -102,6 +102,7 @@ async def connect(options: Options) -> Backend:
     if scheme_of(settings.store) in ("http", "https"):
         return Remote(options)
     store = await Store.open(settings.store, settings.log, settings.node_id, settings.search)
+    store.use_sites(settings.sites, settings.scrub_mb_per_s)
     if options.background:
         store.start_when_needed()
     return Local(store, options.retry_s)

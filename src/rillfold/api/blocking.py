@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Self
 
+from rillfold.api.blocking_cold import Cold
 from rillfold.api.blocking_flags import Features, Flags
 from rillfold.api.blocking_social import Notifications, Reactions
 from rillfold.api.bridge import Blocking, Bridge, blocking, eager, iterating, watching
@@ -177,6 +178,7 @@ class Database(Blocking[AsyncDatabase]):
         self.records = Records(bridge)
         self.flags = Flags(bridge)
         self.features = Features(bridge)
+        self.cold = Cold(bridge)
         self.cluster = Cluster(bridge)
 
     def transact[Result](

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rillfold.api.backend import Options, connect
 from rillfold.api.buffer import Buffer
 from rillfold.api.cluster import AsyncCluster
+from rillfold.api.cold import AsyncCold
 from rillfold.api.feeds import AsyncFeeds
 from rillfold.api.flags import AsyncFeatures, AsyncFlags
 from rillfold.api.notifications import AsyncNotifications
@@ -25,7 +26,10 @@ from rillfold.api.values import AsyncValues
 from rillfold.backup.types import Backup, Progress
 from rillfold.errors import Invalid
 from rillfold.operations.store import absolute
+lazy from rillfold.cold.sites import spell
 lazy from rillfold.operations.backup import back_up, restore
+
+type _Place = str | os.PathLike[str]
 
 
 class AsyncDatabase:
@@ -41,6 +45,7 @@ class AsyncDatabase:
     records: AsyncRecords
     flags: AsyncFlags
     features: AsyncFeatures
+    cold: AsyncCold
     cluster: AsyncCluster
 
     def __init__(self, options: Options) -> None:
@@ -64,6 +69,7 @@ class AsyncDatabase:
             self.records = AsyncRecords(backend)
             self.flags = AsyncFlags(backend)
             self.features = AsyncFeatures(backend)
+            self.cold = AsyncCold(backend)
             self.cluster = AsyncCluster(backend)
             self._is_open = True
         return self
@@ -97,7 +103,7 @@ class AsyncDatabase:
         """Writes all data to a file that any engine restores. The store can go on taking writes.
 
         The file appears whole or not at all. `progress` is called with the share that is done and
-        the number of items so far.
+        the number of items so far. The path `cold://NAME` is a blob of cold storage.
         """
         await self.buffer.flush()
         backend = self.backend
@@ -133,6 +139,7 @@ def open_async(
     *,
     log: str | None = None,
     search: str | os.PathLike[str] | None = None,
+    sites: str | Sequence[_Place | Sequence[_Place]] | None = None,
     api_key: str | None = None,
     retry_s: float = 10.0,
     timeout_s: float = 30.0,
@@ -140,8 +147,9 @@ def open_async(
 ) -> AsyncDatabase:
     """Opens a store: a folder, ":memory:", or a `redis://`, `cassandra://` or `http://` URL.
 
-    `search` is where the search index is: a folder, or an OpenSearch's URL. It, `store`, `log`
-    and `api_key` default to `RILLFOLD_*` variables, then to `rillfold.toml`.
+    `search` is where the search index is: a folder, or an OpenSearch's URL. `sites` are the three
+    of cold storage. They, `store`, `log` and `api_key` default to `RILLFOLD_*` variables, then to
+    `rillfold.toml`.
     A call that finds the store unavailable is retried for `retry_s`, and takes effect once.
     A server gets `timeout_s` to answer. Without `background`, this process folds events only when
     it needs to, and leaves retention to others.
@@ -154,4 +162,6 @@ def open_async(
     # The store is opened again after a fork and at exit, perhaps from another folder.
     index = settings.search and absolute(settings.search)
     settings = replace(settings, store=absolute(settings.store), search=index)
+    if spelling := settings.sites if sites is None else sites:
+        settings = replace(settings, sites=[[*map(absolute, site)] for site in spell(spelling)])
     return AsyncDatabase(Options(settings, retry_s, timeout_s, background))

@@ -9,8 +9,10 @@ from msgspec import Struct
 from yarl import URL
 
 from rillfold import limits
+from rillfold.api import remote_transfers
 from rillfold.api.backend import Backend, Options
 from rillfold.api.remote_events import SILENCE_S, RemoteEvents
+from rillfold.cold.transfers import Download
 from rillfold.errors import Invalid, RillfoldError, SwitchedOff, TooLarge, Unavailable, by_code
 from rillfold.operations.declaration import Operation
 from rillfold.operations.wire import ErrorReply, HttpRequest, wire
@@ -26,7 +28,7 @@ class Remote(Backend):
     def __init__(self, options: Options) -> None:
         super().__init__(options.retry_s)
         self._servers = _servers(options.settings.store)
-        self._preferred = 0
+        self._preferred, self._timeout_s = 0, options.timeout_s
         key = options.settings.api_key or options.settings.read_key
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(keepalive_timeout=IDLE_CONNECTION_S),
@@ -52,7 +54,7 @@ class Remote(Backend):
     ) -> Reply:
         """Tries each server once, from the one that last answered."""
         encoded = wire(operation).encode(request)
-        if len(encoded.body or b"") > limits.BODY_BYTES:
+        if isinstance(encoded.body, bytes) and len(encoded.body) > limits.BODY_BYTES:
             raise TooLarge(f"One call sends up to {limits.BODY_BYTES:,} bytes.")
         failures, kinds = [], set()
         first, count = self._preferred, len(self._servers)
@@ -72,14 +74,21 @@ class Remote(Backend):
     async def _ask[Request: Struct, Reply](
         self, server: str, operation: Operation[Request, Reply], request: HttpRequest
     ) -> Reply:
+        url, timeout_s = URL(server + request.target, encoded=True), self._timeout_s
         try:
-            response = await (self._streams if operation.events else self._session).request(
-                operation.method,
-                URL(server + request.target, encoded=True),
-                headers=request.headers,
-                data=request.body,
-                allow_redirects=False,
-            )
+            if operation.unhurried:
+                session = self._streams
+                response = await remote_transfers.send(session, operation, url, request, timeout_s)
+            else:
+                response = await (self._streams if operation.events else self._session).request(
+                    operation.method,
+                    url,
+                    headers=request.headers,
+                    data=request.body,
+                    allow_redirects=False,
+                )
+            if operation.reply is Download and response.status in (200, 206):
+                return cast(Reply, await remote_transfers.download(response, timeout_s))
             if operation.events and response.ok and response.content_type == "text/event-stream":
                 return cast(Reply, RemoteEvents(response, operation.events))
             async with response:

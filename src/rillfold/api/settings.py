@@ -20,6 +20,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """Where the search index is: a folder, or an OpenSearch's URL."""
     archive: str | list[str] = []
     """The places that a server's clients may archive streams to."""
+    sites: str | list[str | list[str]] | None = None
+    """The three sites of cold storage."""
+    scrub_mb_per_s: float | None = None
     api_key: str | None = None
     read_key: str | None = None
     listen: str = "127.0.0.1:8302"

@@ -42,6 +42,7 @@ COMMANDS = {
     "drill": ("drill", "Break a local three-zone deployment, and report what held."),
     "backup": ("backup", "Write all data to a file that any engine restores."),
     "restore": ("backup", "Bring in the data of a backup."),
+    "cold": ("cold", "Keep blobs of any size, coded across three sites."),
     "value": ("values", "Show or change a replicated value."),
     "roshi-server": ("roshi", "Stand in for Roshi's server."),
     "roshi-walker": ("roshi", "Stand in for Roshi's walker."),

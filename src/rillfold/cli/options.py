@@ -31,6 +31,7 @@ def store_options[Command: Callable[..., Any]](command: Command) -> Command:
     for name, metavar, summary in [
         ("--plugin", "MODULE", "A Python module to import first, to register aggregates."),
         ("--api-key", "KEY", "The server's key. RILLFOLD_API_KEY keeps it out of `ps`."),
+        ("--sites", "A,B,C", "The three sites of cold storage: folders or s3:// URLs."),
         ("--log", "URL", "The log of a farm or Cassandra: kafka://HOST:PORT."),
         ("--store", "PLACE", "A folder, :memory: or a URL.  [default: ./rillfold-data]"),
     ]:
@@ -59,6 +60,7 @@ def connect(*, create: bool = False, retry_s: float = RETRY_S, **given: Any) -> 
         chosen.store,
         log=chosen.log,
         search=chosen.search,
+        sites=chosen.sites,
         api_key=chosen.api_key,
         retry_s=retry_s,
         timeout_s=TIMEOUT_S,

@@ -23,6 +23,7 @@ _MODULES = [
     "records",
     "flags",
     "features",
+    "cold",
     "cluster",
     "status",
 ]

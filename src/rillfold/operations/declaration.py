@@ -49,6 +49,8 @@ class Operation[Request: Struct, Reply]:
     status: int
     events: Mapping[str, Any]
     """If the reply is an `EventStream`, the type of each event's data, by the event's name."""
+    unhurried: bool
+    """Whether it takes as long as its blobs need, so that no timeout covers the whole call."""
 
     @property
     def name(self) -> str:
@@ -87,13 +89,23 @@ def operation[Request: Struct, Reply](
     body_schema: Any = None,
     status: int = 200,
     events: Mapping[str, Any] | None = None,
+    unhurried: bool = False,
 ) -> Callable[[Callable[[Store, Request], Awaitable[Reply]]], Operation[Request, Reply]]:
     """Declares an operation. Unless told, any but a GET writes."""
 
     def declare(run: Callable[[Store, Request], Awaitable[Reply]]) -> Operation[Request, Reply]:
         writing = method != "GET" if writes is None else writes
         declared = Operation(
-            run, method, path, body, headers or {}, writing, body_schema, status, events or {}
+            run,
+            method,
+            path,
+            body,
+            headers or {},
+            writing,
+            body_schema,
+            status,
+            events or {},
+            unhurried,
         )
         DECLARED.append(declared)
         return declared

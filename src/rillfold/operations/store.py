@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from rillfold.cold.locations import open_place
 from rillfold.concurrency import repeat, require_loop
 from rillfold.engines.contract import Engine
 from rillfold.engines.sqlite import open_sqlite
@@ -33,6 +34,9 @@ from rillfold.social.notifications import Notifications
 from rillfold.social.reactions import Reactions
 from rillfold.values.service import Values
 lazy from rillfold.cluster import Cluster
+lazy from rillfold.cold.prefixed import Prefixed
+lazy from rillfold.cold.service import Cold
+lazy from rillfold.cold.sites import Spelling
 lazy from rillfold.engines.cassandra import open_cassandra
 lazy from rillfold.engines.farm import open_farm
 lazy from rillfold.search.service import Search
@@ -78,6 +82,7 @@ class Store:
         self.jobs.append(Job("series", SeriesCatalog(engine).sweep, SWEEP_PAUSE_S))
         self._tasks: list[asyncio.Task[None]] = []
         self._starts_jobs = False
+        self._open_cold: Callable[[], Cold] | None = None
         self.archive_places: list[str] | None = None
         """Where a stream may be told to archive. None allows anywhere, and is not for servers."""
 
@@ -121,7 +126,25 @@ class Store:
         if self._starts_jobs:
             self.start_folding()
         self._needs("retention")
-        return Streams(self.engine, self.log, self.feeds)
+        place = partial(open_place, cold=lambda prefix: Prefixed(self.cold, prefix))
+        return Streams(self.engine, self.log, self.feeds, place)
+
+    def use_sites(self, sites: Spelling | None, scrub_mb_per_s: float | None) -> None:
+        if sites:
+            self._open_cold = lambda: Cold(sites, scrub_mb_per_s)
+            self.jobs.append(Job("scrub", lambda: self.cold.upkeep.tend(), 0.1, "cold"))
+
+    @cached_property
+    def cold(self) -> Cold:
+        if self._open_cold is None:
+            raise Unsupported(
+                "Cold storage needs three sites. Give this store them: --sites A,B,C."
+            )
+        cold = self._open_cold()
+        probe = partial(cold.sites.survey, "probe")
+        self.features.depend_on(dependencies.Dependency("sites", [probe], lambda f, _: f == "cold"))
+        self._needs("scrub")
+        return cold
 
     @cached_property
     def search(self) -> Search:

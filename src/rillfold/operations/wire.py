@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 import msgspec
 
 from rillfold import checks
+from rillfold.cold.transfers import Upload
 from rillfold.errors import Invalid, suggestion
 from rillfold.operations.declaration import Operation
 
@@ -26,7 +27,7 @@ class Parameter(NamedTuple):
 class HttpRequest(NamedTuple):
     target: str
     headers: dict[str, str]
-    body: bytes | None
+    body: bytes | Upload | None
 
 
 class Failure(msgspec.Struct):
@@ -53,7 +54,7 @@ class Wire[Request: msgspec.Struct]:
         self._query = {p.name: p for p in self.parameters if p.place == "query"}
         self._headers = [p for p in self.parameters if p.place == "header"]
         self.body = next((p for p in self.parameters if p.place == "body"), None)
-        if self.body and self.body.type is not bytes:
+        if self.body and self.body.type not in _RAW:
             self._decode_body = msgspec.json.Decoder(self.body.type).decode
 
     def encode(self, request: Request) -> HttpRequest:
@@ -61,7 +62,7 @@ class Wire[Request: msgspec.Struct]:
         query: list[tuple[str, Any]] = []
         for attribute, name, place, kind, _, default in self.parameters:
             value = getattr(request, attribute)
-            if place == "body" and kind is bytes:
+            if place == "body" and kind in _RAW:
                 body = value
             elif place == "body":
                 body, headers["Content-Type"] = checks.encode(value, "The request"), _JSON
@@ -78,7 +79,11 @@ class Wire[Request: msgspec.Struct]:
         return HttpRequest(f"{path}?{urlencode(query, doseq=True)}".rstrip("?"), headers, body)
 
     def decode(
-        self, path: Mapping[str, str], query: bytes, headers: Mapping[bytes, bytes], body: bytes
+        self,
+        path: Mapping[str, str],
+        query: bytes,
+        headers: Mapping[bytes, bytes],
+        body: bytes | Upload,
     ) -> Request:
         fields: dict[str, Any] = {**self._read_query(query), **path} if query else {**path}
         for parameter in self._headers:
@@ -93,9 +98,9 @@ class Wire[Request: msgspec.Struct]:
             fields[self.body.attribute] = self._read_body(self.body, body)
         return self._operation.request(**fields)
 
-    def _read_body(self, parameter: Parameter, body: bytes) -> Any:
+    def _read_body(self, parameter: Parameter, body: Any) -> Any:
         try:
-            return body if parameter.type is bytes else self._decode_body(body)
+            return body if parameter.type in _RAW else self._decode_body(body)
         except ValueError as error:
             raise Invalid(f"The body is not valid: {_explain(error)}.") from None
         except RecursionError:
@@ -138,6 +143,7 @@ class Wire[Request: msgspec.Struct]:
         return Parameter(field.name, name, place, field.type, field.required, field.default)
 
 
+_RAW = (bytes, Upload)
 _JSON = "application/json"
 _HEADER_SAFE = "!\"#$&'()*+,/:;<=>?@[\\]^`{|}"
 

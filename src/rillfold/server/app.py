@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rillfold import limits
+from rillfold.cold.transfers import Download, Upload
 from rillfold.concurrency import compute, logger
 from rillfold.errors import Overloaded, RillfoldError, TooLarge, Unavailable
 from rillfold.feeds.live.events import EventStream
@@ -16,7 +17,7 @@ from rillfold.operations.declaration import Accepted, Operation
 from rillfold.operations.degrading import Gate
 from rillfold.operations.store import Store
 from rillfold.operations.wire import ErrorReply, Failure, wire
-from rillfold.server import console, health_metrics, metrics, ofrep, openapi
+from rillfold.server import cold, console, health_metrics, metrics, ofrep, openapi
 from rillfold.server.access import Access
 from rillfold.server.live import send_events
 from rillfold.server.overload import Shedder
@@ -37,6 +38,7 @@ class Call(NamedTuple):
     query: bytes
     headers: Mapping[bytes, bytes]
     body: bytes
+    receive: Receive
 
 
 class Response(NamedTuple):
@@ -48,7 +50,7 @@ class Response(NamedTuple):
 
 class Route(NamedTuple):
     name: str
-    handle: Callable[[Call], Awaitable[Response | EventStream]]
+    handle: Callable[[Call], Awaitable[Response | EventStream | Download]]
     writes: bool = False
     gate: Gate | None = None
 
@@ -67,6 +69,7 @@ class Application:
         ]
         evaluation = Route(ofrep.OPERATION, self._ofrep)
         routes += [("POST", path, evaluation) for path in (ofrep.PATH, ofrep.PATH + "/{key}")]
+        self._uploads = {op.name for op in all_operations() if _is_upload(op)}
         self._shedder = Shedder()
         store.features.routine_s = health_metrics.PROBE_PAUSE_S
         self._routes = Routes(routes)
@@ -83,10 +86,10 @@ class Application:
                 self._access.check(headers, writes=True)
             if gate:
                 self._shedder.check(gate)
-            if scope["method"] != "GET":
+            if scope["method"] != "GET" and name not in self._uploads:
                 await self._receive(headers, receive, chunks)
             response = await handle(
-                Call(parameters, scope["query_string"], headers, b"".join(chunks))
+                Call(parameters, scope["query_string"], headers, b"".join(chunks), receive)
             )
         except ConnectionAbortedError:
             return
@@ -96,6 +99,10 @@ class Application:
                 response = _console_page(401, *response.headers)
         finally:
             self._held_bytes -= sum(map(len, chunks))
+        if isinstance(response, Download):
+            _instruments(name, response.status)[0].inc()
+            await cold.send_download(response, scope["method"], receive, send)
+            return
         if isinstance(response, EventStream):
             _instruments(name, 200)[0].inc()
             if scope["method"] == "HEAD":
@@ -133,12 +140,13 @@ class Application:
 
     async def _run(
         self, operation: Operation[Any, Any], gate: Gate, call: Call
-    ) -> Response | EventStream:
-        decode = partial(wire(operation).decode, *call)
+    ) -> Response | EventStream | Download:
+        body = cold.upload(call.receive) if operation.name in self._uploads else call.body
+        decode = partial(wire(operation).decode, call.path, call.query, call.headers, body)
         request = await compute(len(call.body) // BYTES_PER_ITEM, decode)
         with gate:
             reply = await operation.run(self._store, request)
-        if isinstance(reply, EventStream):
+        if isinstance(reply, (EventStream, Download)):
             return reply
         if type(reply) is Accepted:
             metrics.ACCEPTED.labels(operation.name).inc(reply.accepted)
@@ -160,6 +168,10 @@ class Application:
 
     async def _openapi(self, call: Call) -> Response:
         return Response(_openapi_document())
+
+
+def _is_upload(operation: Operation[Any, Any]) -> bool:
+    return any(parameter.type is Upload for parameter in wire(operation).parameters)
 
 
 def _console_page(status: int, *headers: tuple[bytes, bytes]) -> Response:

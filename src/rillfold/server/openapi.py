@@ -7,14 +7,17 @@ from typing import Any, get_origin
 import msgspec
 
 from rillfold import __version__
+from rillfold.cold.transfers import Download, Upload
 from rillfold.operations.declaration import Operation
 from rillfold.operations.wire import ErrorReply, Parameter, wire
 
+_BINARY: dict[str, Any] = {"application/octet-stream": {}}
 _EVENT_TYPES = ("application/x-ndjson", "application/json", "text/csv")
 
 
 def document(operations: Sequence[Operation[Any, Any]]) -> dict[str, Any]:
-    types = list(dict.fromkeys(kind for operation in operations for kind in _types(operation)))
+    kinds = dict.fromkeys(kind for operation in operations for kind in _types(operation))
+    types = [kind for kind in kinds if kind not in (Upload, Download)]
     found, components = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
@@ -42,6 +45,8 @@ def _types(operation: Operation[Any, Any]) -> Iterator[Any]:
 
 def _entry(operation: Operation[Any, Any], schemas: dict[Any, Any]) -> dict[str, Any]:
     def json(kind: Any) -> dict[str, Any]:
+        if kind in (Upload, Download):
+            return _BINARY
         return {"application/json": {"schema": schemas[kind]}}
 
     def reply() -> dict[str, Any]:
@@ -63,6 +68,8 @@ def _entry(operation: Operation[Any, Any], schemas: dict[Any, Any]) -> dict[str,
             "503": {"description": "A retry may succeed.", "content": json(ErrorReply)},
         },
     }
+    if operation.reply is Download:
+        entry["responses"]["206"] = {"description": "The range.", "content": _BINARY}
     if body := wire(operation).body:
         content = json(operation.body_schema or body.type)
         if body.type is bytes:

@@ -16,6 +16,11 @@ class WrongMethod(Invalid):
         super().__init__(f"This path takes {self.allowed}.")
 
 
+def _parameter(match: re.Match[str]) -> str:
+    """One that is called `path` takes the rest, slashes and all."""
+    return f"(?P<{match[1]}>{'.' if match[1] == 'path' else '[^/]'}+)"
+
+
 class Routes[Target]:
     def __init__(self, routes: Iterable[tuple[str, str, Target]]) -> None:
         """Takes each (method, path with `{name}` for its parameters, target)."""
@@ -24,7 +29,7 @@ class Routes[Target]:
             self._paths.setdefault(path, {})[method] = target
         self._fixed = {path: found for path, found in self._paths.items() if "{" not in path}
         self._patterns = [
-            (re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", path)), found)
+            (re.compile(re.sub(r"{(\w+)}", _parameter, path)), found)
             for path, found in self._paths.items()
             if path not in self._fixed
         ]

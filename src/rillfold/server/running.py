@@ -19,6 +19,7 @@ from rillfold.server.clustering import Seat, membership, seats
 from rillfold.server.listening import address_of, listen, parse_address
 from rillfold.server.roshi import serving_roshi
 from rillfold.server.workers import Worker, run_workers
+lazy from rillfold.server import cold
 lazy from rillfold.server.app import Application
 
 type Ready = Callable[[Store, str], Awaitable[object]]
@@ -71,6 +72,9 @@ async def _serve(
         running.push_async_callback(store.close)
         places = settings.archive
         store.archive_places = [places] if isinstance(places, str) else places
+        store.use_sites(settings.sites, settings.scrub_mb_per_s)
+        if settings.sites:
+            store.start(cold.measuring(store))
         store.start_folding()
         store.start_indexing()
         await running.enter_async_context(
