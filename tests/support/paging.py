@@ -12,3 +12,13 @@ def all_items(feeds, feed, limit=100):
 
 def all_ids(feeds, feed, limit=100):
     return [item.id for item in all_items(feeds, feed, limit)]
+
+
+def paged(read, field):
+    """The list `field` of every page that `read(cursor)` gives, joined."""
+    found, cursor = [], None
+    while True:
+        page = read(cursor)
+        found += getattr(page, field)
+        if (cursor := page.next) is None:
+            return found
