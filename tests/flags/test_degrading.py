@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +12,7 @@ from rillfold import CutOff, Invalid, NotFound, Overloaded, SwitchedOff, Unavail
 from rillfold.drill.processes import free_port
 from rillfold.operations import all_operations, degrading, dependencies
 from rillfold.operations.degrading import ALWAYS_ON
+from rillfold.operations.dependencies import Dependency
 from rillfold.operations.store import Job
 from rillfold.server.access import Access
 from rillfold.server.app import Application
@@ -109,10 +111,10 @@ async def test_a_lost_zone_cuts_nothing_off_and_a_lost_quorum_does_until_it_is_b
         degrader = db.backend.store.features
         getattr(first, fault)()
         for dependency in degrader._dependencies:
-            assert await dependency.probe() is None
+            assert await dependency.probe()
         await db.feeds.add("f", "1")
 
-        monkeypatch.setattr(dependencies, "PROBE_S", 0.2)
+        monkeypatch.setattr(dependencies, "ROUND_NAPS", 1)
         getattr(second, fault)()
         stuck = asyncio.ensure_future(outcome(db.feeds.add("f", "2")))
 
@@ -149,10 +151,50 @@ async def test_keys_that_keep_failing_do_not_cut_off_the_others(start_farm, hurr
 
         async def hammered():
             assert await outcome(db.values.get(found[Unavailable])) is Unavailable
-            return len(probes) > 4 * dependencies.FAILED_PROBES
+            return len(probes) > 4 * dependencies.FAILED_ROUNDS
 
         await eventually(hammered)
         await db.values.get(found["ok"])
+
+
+async def test_a_probe_that_answers_late_or_to_a_starved_process_is_no_failure(monkeypatch):
+    monkeypatch.setattr(dependencies, "NAP_S", 0.001)
+    answer = asyncio.Event()
+    slow = Dependency("slow", [answer.wait], lambda *_: True)
+    for _ in range(dependencies.FAILED_ROUNDS):
+        assert slow.failure is None
+        assert not await slow.probe()
+    assert slow.failure
+    answer.set()
+    await eventually(lambda: slow.failure is None)
+
+    async def starved():
+        time.sleep(2 * dependencies.ROUND_NAPS * dependencies.NAP_S)
+        for _ in range(5):
+            await asyncio.sleep(0)
+
+    assert await Dependency("starved", [starved], lambda *_: True).probe()
+
+
+@pytest.mark.slow
+async def test_only_an_operation_that_fails_for_want_of_a_dependency_is_cut_off(adb, hurried):
+    async def refused():
+        raise Unavailable("Nobody home.")
+
+    degrader, needed = adb.backend.store.features, Dependency("it", [refused], lambda *_: True)
+    degrader.depend_on(needed)
+    gate = degrader.admit("feeds", "failing", writes=False)
+    with pytest.raises(Unavailable), gate:
+        await refused()
+    await eventually(lambda: gate.cut_off)
+    assert "Nobody home" in gate.cut_off
+    for _ in range(3):
+        with pytest.raises(Invalid):
+            await adb.feeds.read("f", cursor="nonsense")
+        with pytest.raises(NotFound):
+            await adb.streams.get("absent")
+        await asyncio.sleep(degrading.TICK_S)
+    assert [f.cut_off for f in (await adb.features.view()).features if f.cut_off] == [["failing"]]
 
 
 @pytest.mark.slow
@@ -194,7 +236,7 @@ async def test_streams_are_cut_off_while_kafka_hangs_and_feeds_carry_on(
             refused = send("during")
             assert (refused.status, refused.headers["retry-after"]) == (503, "1")
             assert refused.json["error"]["code"] == "cut_off"
-            assert "kafka://" in refused.json["error"]["message"]
+            assert "'log' is down" in refused.json["error"]["message"]
             item = [{"feed": "outage", "id": "1"}]
             assert server.request("POST", "/v1/feeds/items", item).status == 200
             assert server.request("GET", "/v1/streams/outage").status == 200

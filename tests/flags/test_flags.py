@@ -4,11 +4,12 @@ import json
 import uuid
 
 import pytest
+from click.testing import CliRunner
 
 import rillfold
 from rillfold import Invalid, NotFound, TooLarge, limits
+from rillfold.cli import main
 from rillfold.flags.rules import partition
-from tests.support.server import run
 
 USERS = [f"user:{number}" for number in range(2000)]
 
@@ -139,8 +140,10 @@ def test_one_partition_of_a_million_users_is_its_share_and_each_flag_has_its_own
 
 @pytest.mark.slow
 def test_the_commands_print_what_http_returns(server, key):
-    def command(*words, **options):
-        return run(*words, "--store", server.url, **options)
+    def command(*words, check=True):
+        done = CliRunner().invoke(main, [*map(str, words), "--store", server.url])
+        assert done.exit_code == (0 if check else 1), done.output
+        return done
 
     command("flags", "set", key, "--partitions", 64, "--user", "ann", "--where", "plan=pro")
     assert "64/256 (25%), 1 user, plan=pro" in command("flags").stdout

@@ -171,7 +171,7 @@ class AsyncFlags:
         reply = await self._backend.call_once(ops.list_flags, request)
         if held and reply.flags is None:
             return held
-        return Snapshot(reply.version, compiled(reply.flags or ()))
+        return Snapshot(reply.version, compiled(reply.flags or (), held.rules if held else {}))
 
     async def _change[Request: Struct, Reply](
         self, operation: Operation[Request, Reply], request: Request

@@ -12,9 +12,9 @@ repeat gets the stamp of the original, so it never undoes a later one. Neither n
 import math
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from hashlib import blake2b
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -24,7 +24,7 @@ from rillfold.concurrency import compute
 from rillfold.engines.contract import Cell, Column, Engine, Slice, prefix_end, prefixed
 from rillfold.errors import Unreadable
 from rillfold.flags.mirror import Mirror, Snapshot
-from rillfold.flags.rules import compiled
+from rillfold.flags.rules import Rule
 from rillfold.flags.types import Change, Changes, Feature, Flag, Kind
 from rillfold.times import from_us, now_us
 
@@ -39,6 +39,9 @@ WATCHED_CHANGES = 8
 RELOAD_S = 60.0
 """Everything is read this often anyway, as a restore brings changes with old stamps."""
 
+type Parsed = dict[tuple[object, ...], Rule | Feature | None]
+"""Each flag or switch, by the changes that wrote its fields."""
+
 _LATEST = Slice(ROW, b"t", b"u", WATCHED_CHANGES, descending=True)
 
 
@@ -46,6 +49,7 @@ class Journal:
     def __init__(self, engine: Engine) -> None:
         self._rows, self._read = engine.rows, engine.rows.read
         self._loaded_at = -math.inf
+        self._parsed: Parsed = {}
         self.mirror = Mirror(self._fetch)
 
     async def record(
@@ -111,28 +115,37 @@ class Journal:
         if held and recent and held.version.startswith(changes):
             return held
         [fields] = await self._read(SPACE, [prefixed(ROW, b"f")]) if latest else [[]]
-        snapshot = await compute(len(fields), lambda: _snapshot(changes, fields))
+        self._parsed = parsed = await compute(len(fields), lambda: _parse(fields, self._parsed))
         self._loaded_at = time.monotonic()
-        return snapshot
+        # The sum tells clients of what a restore brought, which the latest changes do not show.
+        total = sum(stamp for _, stamp, _ in fields) % 2**32
+        return Snapshot(
+            f"{changes}{total:08x}",
+            {each.flag.key: each for each in parsed.values() if isinstance(each, Rule)},
+            {each.name: each for each in parsed.values() if isinstance(each, Feature)},
+        )
 
 
-def _snapshot(changes: str, fields: list[Column]) -> Snapshot:
-    found: dict[str, dict[str, Any]] = defaultdict(dict)
-    stamps: dict[str, int] = defaultdict(int)
-    for column, stamp, value in fields:
-        subject, _, field = column[1:].decode().partition("\0")
-        found[subject][field] = _unpack(value or b"", Any)
-        stamps[subject] = max(stamps[subject], stamp)
-    flags, switches = [], {}
-    for subject, values in found.items():
-        kind, _, name = subject.partition(":")
-        if kind == "feature":
-            switches[name] = Feature(name=name, changed=from_us(stamps[subject]), **values)
-        elif values.pop(EXISTS, False):
-            flags.append(Flag(key=name, changed=from_us(stamps[subject]), **values))
-    # The sum tells clients of what a restore brought, which the latest changes do not show.
-    total = sum(stamp for _, stamp, _ in fields) % 2**32
-    return Snapshot(f"{changes}{total:08x}", compiled(flags), switches)
+def _parse(fields: list[Column], known: Parsed) -> Parsed:
+    """What no change has touched is taken from `known`."""
+    parsed = {}
+    for subject, group in groupby(fields, lambda field: field[0][1:].partition(b"\0")[0]):
+        own = list(group)
+        mark = tuple((name, stamp, (value or b"")[: 1 + ID_BYTES]) for name, stamp, value in own)
+        parsed[mark] = known[mark] if mark in known else _setting(subject.decode(), own)
+    return parsed
+
+
+def _setting(subject: str, fields: list[Column]) -> Rule | Feature | None:
+    kind, _, name = subject.partition(":")
+    values = {
+        column.partition(b"\0")[2].decode(): _unpack(value or b"", Any)
+        for column, _, value in fields
+    }
+    values["changed"] = from_us(max(stamp for _, stamp, _ in fields))
+    if kind == "feature":
+        return Feature(name=name, **values)
+    return Rule(Flag(key=name, **values)) if values.pop(EXISTS, False) else None
 
 
 def _pack(change: bytes, value: Any) -> bytes:

@@ -83,8 +83,11 @@ class Rule:
         )
 
 
-def compiled(flags: Iterable[Flag]) -> dict[str, Rule]:
-    return {flag.key: Rule(flag) for flag in flags}
+def compiled(flags: Iterable[Flag], known: Mapping[str, Rule]) -> dict[str, Rule]:
+    return {
+        flag.key: rule if (rule := known.get(flag.key)) and rule.flag == flag else Rule(flag)
+        for flag in flags
+    }
 
 
 def find(rules: Mapping[str, Rule], key: str) -> Rule:
