@@ -81,7 +81,7 @@ def print_items(page: Page | RankedPage, as_json: bool) -> None:
     ranked = isinstance(page, RankedPage)
     kinds = list(page.items[0].reactions) if page.items else []
     rows = [
-        [*[f"{i.score:.4g}"] * ranked, i.time, i.feed, i.id, *tallies(i), _data(i)]
+        [*[f"{i.score or 0:.4g}"] * ranked, i.time, i.feed, i.id, *tallies(i), _data(i)]
         for i in page.items
     ]
     headers = [*["score"] * ranked, "time", "feed", "id", *kinds, "data"]

@@ -51,7 +51,7 @@ class Graph:
     async def unfollow(self, links: Sequence[Link]) -> None:
         """A link with no time is removed even if its follow is dated in the future."""
         untimed = [(feed, source) for feed, source, time_us in links if time_us is None]
-        times = [max(now_us(), found[0] if found else 0) for found in await self._find(untimed)]
+        times = [max(now_us(), found or 0) for found in await self.times(untimed)]
         timed = [(feed, source, time_us) for feed, source, time_us in links if time_us is not None]
         timed += [(*pair, time_us) for pair, time_us in zip(untimed, times, strict=True)]
         await self._write([(*link, None) for link in timed])
@@ -73,6 +73,9 @@ class Graph:
     async def get(self, pairs: Sequence[tuple[bytes, bytes]]) -> list[Follow | None]:
         found = zip(pairs, await self._find(pairs), strict=True)
         return [_follow(*pair, *version) if version else None for pair, version in found]
+
+    async def times(self, pairs: Sequence[tuple[bytes, bytes]]) -> list[int | None]:
+        return [version[0] if version else None for version in await self._find(pairs)]
 
     async def page(
         self, feed: bytes, limit: int, cursor: str | None, *, followers: bool

@@ -103,11 +103,19 @@ class Feeds:
             changes = [change for change in changes if kept(change.feed, change.time_us)]
             await self.controls.put(changes)
         blocks = [change for change in changes if change.kind == "block"]
-        ends = []
-        for block, stands in zip(blocks, await self.controls.get(blocks), strict=True):
-            time_us = None if stands else block.time_us
-            ends += [(block.feed, block.target, time_us), (block.target, block.feed, time_us)]
-        await self.graph.unfollow(ends)
+        standing = await self.controls.times(blocks)
+        links = [(b.feed, b.target, b.time_us) for b in blocks]
+        links += [(target, feed, time_us) for feed, target, time_us in links]
+        # A block that stands also ends a follow that is dated after it.
+        found = await self.graph.times([link[:2] for link in links])
+        await self.graph.unfollow(
+            [
+                (feed, source, time_us if stands is None or at is None else max(time_us, at))
+                for (feed, source, time_us), at, stands in zip(
+                    links, found, standing * 2, strict=True
+                )
+            ]
+        )
 
     async def erase(self, feed: bytes, erasure: Erasure) -> None:
         """Removes a feed's items, follows and controls up to a time, and keeps them from coming
