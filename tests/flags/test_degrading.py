@@ -14,6 +14,7 @@ from rillfold.operations import all_operations, degrading, dependencies
 from rillfold.operations.degrading import ALWAYS_ON
 from rillfold.operations.dependencies import Dependency
 from rillfold.operations.store import Job
+from rillfold.operations.values import get_value
 from rillfold.server.access import Access
 from rillfold.server.app import Application
 from rillfold.server.overload import CROWD
@@ -27,6 +28,7 @@ def hurried(monkeypatch):
     monkeypatch.setattr(degrading, "TICK_S", 0.05)
     monkeypatch.setattr(degrading, "RECHECK_S", 0.05)
     monkeypatch.setattr(degrading, "DOUBT_TICKS", 1200)
+    monkeypatch.setattr(degrading, "TRIAL_TICKS", 10**6)
 
 
 async def outcome(call):
@@ -47,7 +49,9 @@ async def comes_to(expected, call):
 
 async def test_every_operation_obeys_its_features_switch(adb):
     names = [feature.name for feature in (await adb.features.view()).features]
-    assert {"feeds", "streams", "stats", "records", "flags", "roshi"} <= set(names)
+    assert {"feeds", "streams", "stats", "records", "flags", "roshi", "cold", "reactions"} <= set(
+        names
+    )
     for name in names:
         for position in ("off", "read-only", "on"):
             await adb.features.switch(name, position)
@@ -177,24 +181,55 @@ async def test_a_probe_that_answers_late_or_to_a_starved_process_is_no_failure(m
 
 
 @pytest.mark.slow
-async def test_only_an_operation_that_fails_for_want_of_a_dependency_is_cut_off(adb, hurried):
+async def test_a_cut_off_spares_what_works_and_ends_if_a_trial_succeeds(adb, hurried, monkeypatch):
     async def refused():
         raise Unavailable("Nobody home.")
 
-    degrader, needed = adb.backend.store.features, Dependency("it", [refused], lambda *_: True)
-    degrader.depend_on(needed)
-    gate = degrader.admit("feeds", "failing", writes=False)
-    with pytest.raises(Unavailable), gate:
-        await refused()
-    await eventually(lambda: gate.cut_off)
-    assert "Nobody home" in gate.cut_off
-    for _ in range(3):
+    async def cut_off():
+        return [name for f in (await adb.features.view()).features for name in f.cut_off]
+
+    async def bad_requests():
         with pytest.raises(Invalid):
             await adb.feeds.read("f", cursor="nonsense")
         with pytest.raises(NotFound):
             await adb.streams.get("absent")
-        await asyncio.sleep(degrading.TICK_S)
-    assert [f.cut_off for f in (await adb.features.view()).features if f.cut_off] == [["failing"]]
+        return await cut_off()
+
+    store = adb.backend.store
+    store.features.depend_on(Dependency("it", [refused], lambda *_: True))
+    with pytest.raises(Unavailable), get_value.gate(store):
+        await refused()
+    assert await eventually(bad_requests) == ["get_value"]
+    with pytest.raises(CutOff, match="'it' is down: Nobody home"):
+        await adb.backend.call_once(get_value, None)
+    monkeypatch.setattr(degrading, "TRIAL_TICKS", 2)
+    await adb.values.get("k")
+
+    async def recovered():
+        return not await cut_off()
+
+    await eventually(recovered)
+
+
+@pytest.mark.slow
+async def test_cold_storage_is_cut_off_without_its_sites_and_the_rest_carries_on(
+    tmp_path, hurried, monkeypatch
+):
+    sites = [tmp_path / name for name in "abc"]
+    for site in sites:
+        site.mkdir()
+    monkeypatch.setenv("RILLFOLD_SITES", ",".join(map(str, sites)))
+    async with rillfold.open_async(":memory:", retry_s=0, background=False) as db:
+        await db.cold.put("blob", b"kept")
+        for site in sites:
+            site.rename(site.with_suffix(".away"))
+            site.touch()
+        await comes_to(CutOff, lambda: db.cold.describe("blob"))
+        await db.feeds.add("f", "1")
+        for site in sites:
+            site.unlink()
+            site.with_suffix(".away").rename(site)
+        await comes_to("ok", lambda: db.cold.describe("blob"))
 
 
 @pytest.mark.slow
@@ -233,7 +268,9 @@ async def test_streams_are_cut_off_while_kafka_hangs_and_feeds_carry_on(
             threads.submit(send, "before")
             down = b'rillfold_dependency_up{dependency="log"} 0'
             await eventually(lambda: down in server.request("GET", "/metrics").body)
-            refused = send("during")
+            await eventually(lambda: b"cut_off" in send("before").body)
+            refused = send("before")
+            refused = refused if b"cut_off" in refused.body else send("before")  # It was a trial.
             assert (refused.status, refused.headers["retry-after"]) == (503, "1")
             assert refused.json["error"]["code"] == "cut_off"
             assert "'log' is down" in refused.json["error"]["message"]
@@ -323,3 +360,12 @@ async def test_a_server_shows_its_switches_and_has_every_metric_that_the_alerts_
     named = set(re.findall(r"rillfold_\w+", (ROOT / "docs/operating.md").read_text()))
     assert len(named) > 10
     assert named <= known
+
+
+@pytest.mark.slow
+async def test_cassandra_answers_its_probes(cassandra):
+    async with rillfold.open_async(cassandra.url()) as db:
+        needs = db.backend.store.features._dependencies
+        assert [dependency.name for dependency in needs] == ["store", "store-writes"]
+        for dependency in needs:
+            await eventually(dependency.probe)

@@ -128,7 +128,7 @@ class Journal:
 
 def _parse(fields: list[Column], known: Parsed) -> Parsed:
     """What no change has touched is taken from `known`."""
-    parsed = {}
+    parsed: Parsed = {}
     for subject, group in groupby(fields, lambda field: field[0][1:].partition(b"\0")[0]):
         own = list(group)
         mark = tuple((name, stamp, (value or b"")[: 1 + ID_BYTES]) for name, stamp, value in own)

@@ -2,7 +2,8 @@
 
 Failing requests prove little: the fault may lie with one key. They only prompt a probe. An
 operation is cut off when it has stopped succeeding and the probes of something that it may need
-fail too, and it comes back with the first probe that succeeds.
+fail too, and it comes back with the first probe that succeeds. In case it can do without that
+something after all, one request is let through now and then.
 """
 
 import asyncio
@@ -23,7 +24,9 @@ ROSHI = "roshi"
 """The one feature that has no operations: the listener for Roshi's protocol."""
 TICK_S = 0.25
 STALL_TICKS = 3
-"""An operation that runs for this long without a success is in doubt, as is one that fails."""
+"""An operation that runs for this long without a success is in doubt, as is one that fails.
+None is cut off sooner after a success."""
+TRIAL_TICKS = 40
 DOUBT_TICKS = 32
 """How long doubt lasts unless a success ends it: long enough for the probes to fail."""
 RECHECK_S = 1.0
@@ -33,11 +36,12 @@ RECHECK_S = 1.0
 class Gate:
     """One operation's way in: `with gate:` refuses it, or notes how it went."""
 
-    __slots__ = ("doubt", "feature", "name", "refusal", "running", "stalled", "writes")
+    __slots__ = ("doubt", "feature", "name", "refusal", "running", "stalled", "trial", "writes")
 
     def __init__(self, feature: str, name: str, writes: bool) -> None:
         self.feature, self.name, self.writes = feature, name, writes
         self.running = self.stalled = self.doubt = 0
+        self.trial = False
         self.refusal: tuple[type[Unavailable], str] | None = None
 
     @property
@@ -46,12 +50,13 @@ class Gate:
         return self.refusal[1] if self.refusal and self.refusal[0] is CutOff else None
 
     def check(self) -> None:
-        if refusal := self.refusal:
+        if (refusal := self.refusal) and not self.trial:
             raise refusal[0](refusal[1])
 
     def __enter__(self) -> None:
         if self.refusal:
             self.check()
+            self.trial = False
         self.running += 1
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
@@ -125,6 +130,7 @@ class Degrader:
 
     def _decide(self, gate: Gate) -> None:
         gate.refusal = None if gate.feature in ALWAYS_ON else self._refusal(gate)
+        gate.trial = gate.trial and bool(gate.cut_off)
 
     def _refusal(self, gate: Gate) -> tuple[type[Unavailable], str] | None:
         feature = self.switch_of(gate.feature)
@@ -132,8 +138,8 @@ class Degrader:
             how = "off" if feature.switch == "off" else "to read-only"
             why = f": {feature.note}" if feature.note else "."
             return SwitchedOff, f"An operator has switched {gate.feature} {how}{why}"
-        for needed in self._dependencies:
-            if gate.doubt and needed.failure and needed.may_serve(gate.feature, gate.writes):
+        for needed in self._dependencies if gate.doubt and gate.stalled >= STALL_TICKS else ():
+            if needed.failure and needed.may_serve(gate.feature, gate.writes):
                 return CutOff, f"Cut off while {needed.name!r} is down: {needed.failure}"
         return None
 
@@ -151,12 +157,14 @@ class Degrader:
 
     def _tick(self, gate: Gate) -> bool:
         """Whether it is in doubt."""
-        gate.stalled = gate.stalled + 1 if gate.running else 0
-        if gate.stalled >= STALL_TICKS:
+        gate.stalled = gate.stalled + 1 if gate.running or gate.doubt else 0
+        if gate.running and gate.stalled >= STALL_TICKS:
             gate.doubt = DOUBT_TICKS
         if gate.doubt or gate.refusal:
             self._decide(gate)
-        if gate.doubt and not gate.cut_off:
+        if gate.cut_off:
+            gate.trial |= gate.stalled % TRIAL_TICKS == 0
+        elif gate.doubt:
             gate.doubt -= 1
         return gate.doubt > 0
 
