@@ -59,6 +59,11 @@ class Arrival:
                 f"{self.name!r} was being rebuilt from a log that is not in the backup."
                 " Its new views lack those events, and say so in `complete_from`."
             )
+        if archive := self._old.definition.archive:
+            self.warnings.append(
+                f"{self.name!r} goes on archiving to {archive.to}. If the store that the backup"
+                " came from still runs, give one of them another place."
+            )
         self.due = True
 
     @cached_property
@@ -87,10 +92,12 @@ class Arrival:
 
     def scopes(self) -> dict[bytes, bytes]:
         """Where the marks of idempotency keys and event ids were, and where they go."""
-        stream_id = self._old.id
-        templates = {None, *(spec.reading.id for spec in self._old.views.values())}
+        old = self._old
+        owners = {old.id, old.epoch, *(spec.epoch for spec in old.views.values())}
+        templates = {None, *(spec.reading.id for spec in old.views.values())}
         return {
-            scope_of(stream_id, self._head.region, ids): scope_of(stream_id, self._region, ids)
+            scope_of(owner, self._head.region, ids): scope_of(owner, self._region, ids)
+            for owner in filter(None, owners)
             for ids in templates
         }
 

@@ -60,7 +60,7 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, file: BinaryIO, path: Path) -> None:
+    def __init__(self, file: BinaryIO, path: Path | str) -> None:
         self._file, self.path = file, path
         self.size_bytes = os.fstat(file.fileno()).st_size
 

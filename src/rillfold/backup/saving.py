@@ -3,15 +3,16 @@
 import os
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
 from pathlib import Path
 
-from rillfold.backup import file
+from rillfold.backup import cold, file
 from rillfold.backup.copying import Copier
 from rillfold.backup.frames import Cells, Data, End, Entries, Frame, GuardedRows, Head, Records
 from rillfold.backup.tailing import Tail
 from rillfold.backup.types import Backup, Progress, Retry
+from rillfold.cold.service import Cold
 from rillfold.concurrency import in_thread
 from rillfold.engines.contract import Engine
 from rillfold.logs.contract import Log
@@ -22,18 +23,38 @@ FOLLOW_S = 5.0
 
 
 async def save(
-    engine: Engine, log: Log | None, private: set[str], path: Path, progress: Progress, retry: Retry
+    engine: Engine,
+    log: Log | None,
+    private: set[str],
+    target: Path | tuple[Cold, str],
+    progress: Progress,
+    retry: Retry,
 ) -> Backup:
     """`private` names the spaces that are about this store, and must not reach another."""
-    head = Head(os.urandom(16), now_us(), engine.region)
-    tail = Tail(engine, log, retry)
-    with file.writing(path) as writer:
+
+    async def fill(writer: file.Writer) -> AsyncGenerator[None]:
         async for share, frame in _frames(head, Copier(engine, private, retry), tail):
             if not isinstance(frame, Data) or frame.items:
                 await in_thread(partial(writer.write, frame))
             progress(share, writer.counts.total())
+            yield
+
+    head = Head(os.urandom(16), now_us(), engine.region)
+    tail = Tail(engine, log, retry)
+    if isinstance(target, Path):
+        path, unreached = str(target), list[str]()
+        with file.writing(target) as writer:
+            async for _ in fill(writer):
+                pass
+    else:
+        path = f"cold://{target[1]}"
+        writer, unreached = await cold.write(*target, fill)
     progress(1.0, writer.counts.total())
-    return describe(path, head, writer.size_bytes, tail.streams, writer.counts, tail.warnings)
+    warnings = tail.warnings + [
+        f"{place} was down or empty. The next scrub that reaches it brings it up to date."
+        for place in unreached
+    ]
+    return describe(path, head, writer.size_bytes, tail.streams, writer.counts, warnings)
 
 
 async def _frames(head: Head, copier: Copier, tail: Tail) -> AsyncIterator[tuple[float, Frame]]:
@@ -59,7 +80,7 @@ async def _frames(head: Head, copier: Copier, tail: Tail) -> AsyncIterator[tuple
 
 
 def describe(
-    path: Path,
+    path: Path | str,
     head: Head,
     size_bytes: int,
     streams: list[str],

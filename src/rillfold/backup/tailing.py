@@ -16,6 +16,7 @@ import msgspec
 from rillfold import limits
 from rillfold.backup.frames import Cells, Frame, Records, Source, StreamState
 from rillfold.backup.types import Retry
+from rillfold.concurrency import in_thread
 from rillfold.engines.contract import Engine, Slice
 from rillfold.errors import Unavailable, Unsupported
 from rillfold.feeds import layers
@@ -108,7 +109,9 @@ class Tail:
                     if fetched.start > source.end:
                         source.start = fetched.start
                     source.end = fetched.end
-                    yield Records(stream.id, source.id, fetched.records)
+                    # Kafka keeps erased events until they expire.
+                    strike = partial(stream.exclusions.strike_all, fetched, foreign=False)
+                    yield Records(stream.id, source.id, (await in_thread(strike)).records)
 
     def _state(
         self, stream: Stream, starts: dict[bytes, int], latest: dict[bytes, Progress]

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from rillfold.backup.types import Backup
-from rillfold.cli.options import connect, json_option, store_options
+from rillfold.cli.options import PATH, connect, json_option, store_options
 from rillfold.cli.render import note, print_json, printable, progress_bar
 
 RETRY_S = 30.0
@@ -14,13 +14,14 @@ RETRY_S = 30.0
 
 
 @click.command()
-@click.argument("file", type=Path)
+@click.argument("file", type=PATH)
 @store_options
 @json_option
 def backup(file: Path, as_json: bool, **given: Any) -> None:
     """Write all of the store's data to FILE, in a form that any engine restores.
 
     The store can go on taking writes. FILE appears once it is whole, and replaces only a backup.
+    With --sites, FILE may be cold://NAME, a blob of cold storage.
     """
     with connect(retry_s=RETRY_S, **given) as db, progress_bar(file.name) as progress:
         result = db.backup(file, progress=progress)
@@ -28,13 +29,14 @@ def backup(file: Path, as_json: bool, **given: Any) -> None:
 
 
 @click.command()
-@click.argument("file", type=Path)
+@click.argument("file", type=PATH)
 @store_options
 @json_option
 def restore(file: Path, as_json: bool, **given: Any) -> None:
     """Bring the data of the backup FILE into the store.
 
     FILE is checked whole before any of it is written. If a restore is cut short, run it again.
+    With --sites, FILE may be cold://NAME, a blob of cold storage.
     """
     with connect(create=True, retry_s=RETRY_S, **given) as db, progress_bar(file.name) as progress:
         result = db.restore(file, progress=progress)

@@ -54,6 +54,7 @@ class Bucket(Place):
             "timeout": timedelta(days=1),
         }
         prefix = check_path(match[2]) if match[2] else None
+        self._address = (f"{endpoint.netloc}/{match[1]}".lower(), f"/{prefix or ''}")
         with self._failing():
             self._store = S3Store(
                 match[1], prefix=prefix, client_options=client, retry_config=_RETRIES, **config
@@ -124,13 +125,18 @@ class Bucket(Place):
             await self._store.delete_async(check_path(name))
         return []
 
+    def address(self) -> tuple[str, str]:
+        return self._address
+
     async def sweep(self) -> None:
         """Unfinished uploads are out of obstore's reach. A lifecycle rule removes them."""
 
     async def list(self, folder: str = "", after: str = "") -> AsyncGenerator[Entry]:
         with self._failing():
             prefix = check_path(folder) if folder else None
-            async for batch in self._store.list(prefix, offset=after or None, chunk_size=1000):
+            # SeaweedFS lists nothing after a name that is before the prefix.
+            offset = after if after > (f"{folder}/" if folder else "") else None
+            async for batch in self._store.list(prefix, offset=offset, chunk_size=1000):
                 for found in batch:
                     yield Entry(found["path"], found["size"])
 

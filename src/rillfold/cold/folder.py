@@ -4,6 +4,7 @@ import builtins
 import fcntl
 import os
 import tempfile
+import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -38,11 +39,11 @@ class Folder(Place):
 
     async def put(self, name: str, content: Content) -> builtins.list[str]:
         target = self.root / check_path(name)
-        draft = await self._run(partial(_Draft, self.root))
+        draft = _Draft(self.root)
         try:
             async for run in gathered(content, WRITE_BYTES):
-                await self._run(partial(draft.write, run))
-            await self._run(partial(draft.publish, target))
+                is_last = sum(map(len, run)) < WRITE_BYTES
+                await self._run(partial(draft.write, run, target if is_last else None))
         except BaseException:
             with suppress(Unavailable):
                 await self._run(draft.discard)
@@ -75,14 +76,8 @@ class Folder(Place):
     async def sweep(self) -> None:
         await self._run(self._sweep)
 
-    async def mount_point(self) -> str:
-        """Where the file system that holds the folder, or would hold it, is mounted."""
-
-        def find() -> str:
-            real = self.root.resolve()
-            return str(next(path for path in (real, *real.parents) if path.is_mount()))
-
-        return await self._run(find)
+    def address(self) -> tuple[str, str]:
+        return "", os.path.realpath(self.root)
 
     async def list(self, folder: str = "", after: str = "") -> AsyncGenerator[Entry]:
         entries = self._walk(f"{check_path(folder)}/" if folder else "", after)
@@ -131,37 +126,54 @@ class Folder(Place):
 
 
 class _Draft:
-    """It is locked for as long as its writer lives."""
+    """Its file is made by the first write, and locked for as long as its writer lives."""
 
     def __init__(self, root: Path) -> None:
-        _make_folder(root)
-        handle, name = tempfile.mkstemp(prefix=DRAFT, dir=root)
+        self._root = root
+        self._file: BinaryIO | None = None
+        # A write that was cancelled goes on in its thread, perhaps after the discard has begun.
+        self._turn, self._discarded = threading.Lock(), False
+
+    def write(self, run: list[bytes], target: Path | None) -> None:
+        """With a target, this is the last run, and the draft becomes that file."""
+        with self._turn:
+            if self._discarded:
+                return
+            file = self._file or self._create()
+            start = file.tell()
+            file.writelines(run)
+            if target:
+                self._publish(file, target)
+            elif start and hasattr(os, "posix_fadvise"):
+                # Linux starts writing at once, so that the final sync has little left to wait for.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def discard(self) -> None:
+        self._discarded = True
+        with self._turn:
+            if self._file:
+                self._path.unlink(missing_ok=True)
+                self._file.close()
+
+    def _create(self) -> BinaryIO:
+        _make_folder(self._root)
+        handle, name = tempfile.mkstemp(prefix=DRAFT, dir=self._root)
         self._path, self._file = Path(name), os.fdopen(handle, "wb")
         fcntl.flock(handle, fcntl.LOCK_EX)
+        return self._file
 
-    def write(self, run: list[bytes]) -> None:
-        start = self._file.tell()
-        self._file.writelines(run)
-        if start and hasattr(os, "posix_fadvise"):
-            # Linux starts writing at once, so that the final sync has little left to wait for.
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    def publish(self, target: Path) -> None:
-        self._file.flush()
-        os.fsync(self._file.fileno())
+    def _publish(self, file: BinaryIO, target: Path) -> None:
+        file.flush()
+        os.fsync(file.fileno())
         while self._path.stat():
             # A delete takes away the folders that it leaves empty, perhaps just now.
             with suppress(FileNotFoundError):
                 _make_folder(target.parent)
                 self._path.replace(target)
                 break
-        self._file.close()
+        file.close()
         with suppress(FileNotFoundError):
             _sync_folder(target.parent)
-
-    def discard(self) -> None:
-        self._path.unlink(missing_ok=True)
-        self._file.close()
 
 
 def _make_folder(path: Path) -> None:

@@ -42,6 +42,10 @@ class Place(ABC):
     def list(self, folder: str = "", after: str = "") -> AsyncGenerator[Entry]:
         """The files at any depth under `folder`, by their full names, in order from `after`."""
 
+    def address(self) -> tuple[str, str]:
+        """A host and a path, the same however the place was spelt."""
+        return "", self.location
+
     async def read(self, name: str, start: int = 0, end: int | None = None) -> bytes:
         return b"".join([piece async for piece in self.get(name, start, end)])
 

@@ -1,10 +1,11 @@
 """Backup and restore. They read and write the engine itself, so they have no HTTP routes."""
 
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from rillfold.backup import file
+from rillfold.backup import cold, file
 from rillfold.backup.restoring import Restore
 from rillfold.backup.saving import save
 from rillfold.backup.types import Backup, Progress, Retry
@@ -21,12 +22,17 @@ async def back_up(store: Store | None, path: Path, progress: Progress, retry: Re
     store = _direct(store)
     log = store.streams.log if store.log else None
     private = {identity.SPACE, mailbox.SPACE, *LOCAL_SPACES, *DERIVED_SPACES, search.SPACE}
-    return await save(store.engine, log, private, path, progress, retry)
+    target = (store.cold, name) if (name := cold.blob_of(path)) else path
+    return await save(store.engine, log, private, target, progress, retry)
 
 
 async def restore(store: Store | None, path: Path, progress: Progress, retry: Retry) -> Backup:
     store = _direct(store)
-    with file.reading(path) as reader:
+    async with AsyncExitStack() as stack:
+        if name := cold.blob_of(path):
+            reader = await stack.enter_async_context(cold.reading(store.cold, name))
+        else:
+            reader = stack.enter_context(file.reading(path))
         streams = store.streams if store.log else None
         restored = await Restore(store.engine, streams, reader, progress, retry).run()
     warnings = restored.warnings + await retry(store.records.mend)
