@@ -1,6 +1,6 @@
-"""What flags and degrading cost, how fast a change spreads, and what overload does to latency.
+"""What flags and degrading cost, how fast a change spreads, and what outages and overload do.
 
-    python benchmarks/flags.py [calls] [spread] [overload] [--store URL]
+    python benchmarks/flags.py [calls] [spread] [outage] [overload] [--store URL]
 
 `spread` runs three servers on a folder, on a farm, and on that farm as a cluster, or on `--store`.
 It needs Linux, to read their CPU time.
@@ -14,6 +14,7 @@ import resource
 import statistics
 import sys
 import tempfile
+import threading
 import time
 import timeit
 from contextlib import ExitStack, contextmanager
@@ -28,10 +29,11 @@ from rillfold.drill.redis import RedisFarm
 from rillfold.operations.feeds import read_feed
 
 CHANGES = 20
-IDLE_S = 10
+IDLE_S = 5
 FLAGS = 100
 CROWDS = (200, 4000)
 LOAD_S = 5
+OUTAGE_S = 8
 
 
 @contextmanager
@@ -140,6 +142,45 @@ def spread(folder, store):
     return None
 
 
+def outage(folder, _):
+    """Two replicas of three freeze under a writer that does not wait for its replies."""
+    replies, stop = [], threading.Event()
+
+    def write(port):
+        began, connection = time.perf_counter(), HTTPConnection("127.0.0.1", port)
+        connection.request("POST", "/v1/feeds/items", b'[{"feed": "f", "id": "1"}]')
+        body = connection.getresponse().read()
+        kind = "ok" if b"accepted" in body else "cut off" if b"cut_off" in body else "failed"
+        replies.append((kind, began, time.perf_counter()))
+        connection.close()
+
+    def keep_writing(port):
+        while not stop.wait(0.05):
+            threading.Thread(target=write, args=[port]).start()
+
+    with RedisFarm(folder / "outage") as farm, serving(folder, farm.url()) as server:
+        threading.Thread(target=keep_writing, args=[server.port], daemon=True).start()
+        lost = [redis for [redis] in farm.replicas[:2]]
+        time.sleep(1)
+        frozen = time.perf_counter()
+        for redis in lost:
+            redis.freeze()
+        time.sleep(OUTAGE_S)
+        for redis in lost:
+            redis.thaw()
+        thawed = time.perf_counter()
+        time.sleep(4)
+        stop.set()
+        time.sleep(0.2)
+    refused = [(began, ended) for kind, began, ended in replies if kind == "cut off"]
+    back = min(ended for kind, began, ended in replies if kind == "ok" and began > thawed)
+    print(
+        f"cut off after {min(refused)[0] - frozen:.1f} s; a refusal takes"
+        f" {statistics.median(ended - began for began, ended in refused) * 1000:.1f} ms;"
+        f" back {back - thawed:.1f} s after the thaw"
+    )
+
+
 async def press(port, crowd):
     """Each client asks again at once, or after Retry-After. One more watches /health."""
     timings = {b"200": [], b"503": [], b"health": []}
@@ -177,7 +218,7 @@ def overload(folder, _):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (calls, spread, overload)}
+    parts = {part.__name__: part for part in (calls, spread, outage, overload)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--store")

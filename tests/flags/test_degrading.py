@@ -10,6 +10,7 @@ import pytest
 import rillfold
 from rillfold import CutOff, Invalid, NotFound, Overloaded, SwitchedOff, Unavailable, limits
 from rillfold.drill.processes import free_port
+from rillfold.drill.proxy import FaultProxy
 from rillfold.operations import all_operations, degrading, dependencies
 from rillfold.operations.degrading import ALWAYS_ON
 from rillfold.operations.dependencies import Dependency
@@ -282,6 +283,16 @@ async def test_streams_are_cut_off_while_kafka_hangs_and_feeds_carry_on(
         await eventually(lambda: send("after").status == 200)
         assert server.request("GET", "/v1/streams/outage/metrics/n").json["rows"][0]["value"] == 2
         server.request("DELETE", "/v1/streams/outage")
+
+
+@pytest.mark.slow
+async def test_one_silent_broker_in_the_url_fails_no_probe(kafka):
+    brokers = kafka.url().removeprefix("kafka://")
+    with FaultProxy(int(brokers.rpartition(":")[2])) as silent:
+        silent.cut()
+        log = dependencies.of_log(f"kafka://{silent.address},{brokers}")
+        await eventually(log.probe)
+        await log.close()
 
 
 async def ask(application, method, target, body=b""):
