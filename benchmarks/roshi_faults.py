@@ -46,10 +46,6 @@ def b64(text):
     return b64encode(text.encode()).decode()
 
 
-def look(server):
-    return redis.Redis(LOOPBACK, server.port, protocol=2)
-
-
 async def keep_busy(number, session, url, phases, stop):
     rng = random.Random(number)
     keys = [b64(f"{number}:{n}") for n in range(KEYS_PER_CLIENT)]
@@ -107,24 +103,19 @@ def inflict(farm, phases, seconds):
         server.start()
 
     def wipe(server, proxy):
-        look(server).flushall()
-
-    def healed(server):
-        state = look(server).hgetall("rillfold:instance")
-        run_id = str(look(server).info("server")["run_id"]).encode()
-        return state.get(b"mark", b"").startswith(run_id) and b"behind" not in state
+        server.ask("FLUSHALL")
 
     time.sleep(min(seconds, 1))
     faults = {"Killed": kill, "Hung": hang, "Cut off": cut_off}
     faults |= {"Restarted from an old snapshot": restore, "Wiped": wipe}
     for turn, (name, fault) in enumerate(faults.items()):
         if fault is hang:  # The snapshot that the first replica will be restored from.
-            look(farm.replicas[0][0]).save()
+            farm.replicas[0][0].ask("SAVE")
         phases.append(Phase(name))
         fault(farm.replicas[turn % 3][0], farm.proxies[turn % 3][0])
         returned = time.monotonic()
         time.sleep(0.5)
-        while not all(map(healed, farm)):
+        while not farm.whole():
             if time.monotonic() - returned > HEALING_MAX_S:
                 raise TimeoutError(f"{name}: the farm did not heal")
             time.sleep(0.05)
@@ -132,7 +123,7 @@ def inflict(farm, phases, seconds):
 
 
 def sets_of(server):
-    with look(server) as client:
+    with redis.Redis(LOOPBACK, server.port, protocol=2) as client:
         names = client.keys("*[+\\-]")
         return {name: client.zrange(name, 0, -1, withscores=True) for name in names}
 

@@ -58,8 +58,9 @@ def _guardian(script: str, *arguments: str) -> subprocess.Popen[bytes]:
 def scratch_folder() -> Iterator[Path]:
     """A temporary folder, which is removed however abruptly this process ends."""
     folder = Path(tempfile.gettempdir(), f"rillfold-drill-{os.urandom(8).hex()}")
-    # The pause lets the processes that write there be killed first.
-    guardian = _guardian('read -r _ || sleep 1; rm -rf -- "$0"', str(folder))
+    # The pause lets the processes that write there be killed first. `command -p` needs no PATH.
+    script = 'read -r _ || command -p sleep 1; command -p rm -rf -- "$0"'
+    guardian = _guardian(script, str(folder))
     try:
         folder.mkdir(mode=0o700)
         yield folder

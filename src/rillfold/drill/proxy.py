@@ -78,7 +78,6 @@ class FaultProxy:
 
     def close(self) -> None:
         if not self._loop.is_closed():
-            self._apply(self._server.close)
             self.refuse()
             asyncio.run_coroutine_threadsafe(self._finish(), self._loop).result()
             self._loop.call_soon_threadsafe(self._loop.stop)
@@ -98,8 +97,12 @@ class FaultProxy:
                 link.cancel()
 
     async def _finish(self) -> None:
+        for listener in self._server.sockets:
+            self._loop.remove_reader(listener.fileno())
         while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.gather(*tasks, return_exceptions=True)
+        # Only now, since asyncio trips over a connection that it was still setting up.
+        self._server.close()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if self._refusing or not (peer := writer.get_extra_info("peername")):

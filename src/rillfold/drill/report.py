@@ -97,7 +97,8 @@ def conclusion(report: Report) -> str:
             " twice, no read was wrong, and no call failed."
         )
     counts = {"lost": report.lost, "counted twice": report.duplicated}
-    counts |= {"wrong reads": report.wrong, "failed calls": report.errors}
+    for what, count in ("wrong read", report.wrong), ("failed call", report.errors):
+        counts[what + "s" * (count != 1)] = count
     found = [f"{count:,} {what}" for what, count in counts.items() if count]
     found += ["the deployment did not heal"] * any(r.heal_s is None for r in report.scenarios)
     return f"Failed: {', '.join(found)}."

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import cycle
 
 from rillfold.drill.deployment import HEALING_S, Zone
 from rillfold.drill.network import Side, can_part, parted
@@ -95,17 +96,19 @@ def wipe_replica(stage: Stage) -> None:
 def lose_replies(stage: Stage) -> None:
     """Let requests take effect, and break their connections before the replies arrive."""
     zone = stage.any_zone()
-    proxies = [each.front for each in stage.zones] + [own[0] for own in zone.storage.values()]
+    storage = [own[0] for own in zone.storage.values()]
+    # In turn, or on a slow machine no connection would last long enough for any call.
+    turns = cycle([*([each.front] for each in stage.zones), storage])
 
     def lose_some() -> None:
-        for proxy in proxies:
+        for proxy in (proxies := next(turns)):
             proxy.mute()
         time.sleep(MUTE_S)
         for proxy in proxies:
             proxy.reset()
             proxy.heal()
 
-    what = f"Replies are lost, from every server and from zone {zone.name}'s storage"
+    what = f"Replies are lost, from each server in turn and from zone {zone.name}'s storage"
     stage.suffer(what, repeating(lose_some, AUDIBLE_S))
 
 

@@ -8,7 +8,7 @@ from random import Random
 
 from rillfold.drill.deployment import Deployment, Zone
 from rillfold.drill.load import Load
-from rillfold.drill.report import Fault, Result, Span, judge, span
+from rillfold.drill.report import Fault, Result, Span, conclusion, gather, judge, span
 from rillfold.drill.traffic import Traffic
 from rillfold.errors import Unavailable
 
@@ -24,7 +24,7 @@ class Stage:
     """What a scenario works with."""
 
     def __init__(
-        self, deployment: Deployment, load: Load, fault_s: float, seed: int, timeline: Timeline
+        self, deployment: Deployment, load: Load, fault_s: float, seed: str, timeline: Timeline
     ) -> None:
         self.deployment, self.zones, self.load = deployment, deployment.zones, load
         self.fault_s, self.random, self._timeline = fault_s, Random(seed), timeline
@@ -78,7 +78,7 @@ def run(
     load = load or Traffic(
         deployment.zones, streams=bool(deployment.log), pause_s=deployment.pause_s, seed=seed
     )
-    stage = Stage(deployment, load, fault_s or deployment.fault_s, seed, timeline)
+    stage = Stage(deployment, load, fault_s or deployment.fault_s, f"{seed} {name}", timeline)
     problem = None
     with load:
         load.start()
@@ -92,7 +92,7 @@ def run(
         stage.say("Reading everything back")
         load.finish()
     result = judge(name, load.history, stage.faults, problem)
-    stage.say("Passed" if result.passed else "Failed")
+    stage.say(conclusion(gather(deployment.engine, seed, None, [result])))
     return result
 
 

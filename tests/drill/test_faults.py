@@ -1,0 +1,70 @@
+"""Every scenario on a real farm, and the flaws that a drill must find."""
+
+import sys
+
+import pytest
+
+from rillfold.drill import stage
+from rillfold.drill.engines import FarmZones
+from rillfold.drill.network import Side, can_part, parted
+from rillfold.drill.processes import Process
+from rillfold.drill.proxy import FaultProxy
+from rillfold.drill.redis import RedisServer
+from rillfold.drill.scenarios import SCENARIOS
+from tests.support.farm import need_redis
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not can_part(), reason="needs Linux's /proc")]
+
+PING = """
+import socket, sys
+with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as connection:
+    while not open(sys.argv[2]).read():
+        pass
+    connection.sendall(b"INCR arrived\\r\\n")
+    connection.recv(9)
+"""
+
+
+@pytest.fixture(scope="module")
+def zones(tmp_path_factory):
+    need_redis()
+    with FarmZones(tmp_path_factory.mktemp("zones")) as deployment:
+        yield deployment
+
+
+def drill(zones, *names, sabotage=None):
+    def in_a_row(stage):
+        for name in names:
+            SCENARIOS[name](stage)
+
+    zones.sabotage(sabotage)
+    return stage.run(zones, "test", in_a_row, fault_s=0.5)
+
+
+def test_nothing_is_lost_through_each_fault_in_a_row(zones):
+    """The command's own test loses a zone, and `random` only mixes the others."""
+    result = drill(zones, *(name for name in SCENARIOS if name not in ("lose-zone", "random")))
+    assert result.findings == []
+    assert result.acknowledged > 100 and result.retries > 0
+    assert len(result.faults) == 8 and all(fault.heal_s is not None for fault in result.faults)
+
+
+def test_a_weakened_quorum_loses_writes(zones):
+    result = drill(zones, "lose-zone", sabotage="weak-quorum")
+    assert result.lost > 0 and not result.passed
+
+
+def test_parting_holds_what_crosses_and_spares_the_rest(tmp_path):
+    need_redis()
+    (go := tmp_path / "go").touch()
+    with RedisServer(tmp_path) as redis, FaultProxy(redis.port) as proxy:
+        command = [sys.executable, "-c", PING, proxy.port, go]
+        with (
+            Process(command, tmp_path / "near.log") as near,
+            Process(command, tmp_path / "far.log") as far,
+        ):
+            with parted(Side([near], [proxy]), Side([far], [])):
+                go.write_text("go")
+                assert near.wait() == 0
+                assert far.running and redis.ask("GET", "arrived") == "1"
+            assert far.wait() == 0 and redis.ask("GET", "arrived") == "2"
