@@ -37,6 +37,7 @@ export async function watch(target, query, signal, { onChange, onState }) {
       clearTimeout(silence);
       hangUp();
     }
+    if (signal.aborted) return;
     onState(false);
     await sleep(RECONNECT_MS, signal);
     await untilVisible(signal);

@@ -63,10 +63,10 @@ export function form(classes, onSubmit, ...children) {
   return h(`form.${classes}`, { onsubmit }, children);
 }
 
-/** A column is its title, or { title, numeric }. */
+/** A column is its title, or `numeric(title)`. */
 export function table(label, columns, rows) {
   const style = (index) => ({ class: columns[index].numeric && "numeric" });
-  const head = (column, index) => h("th", style(index), column.title ?? column);
+  const head = (column, index) => h("th", style(index), column.numeric ? column.title : column);
   const row = (cells) => h("tr", cells.map((cell, index) => h("td", style(index), cell)));
   return h(
     "div.card.scroll",

@@ -27,6 +27,8 @@ export async function region(signal, load, draw, everyMs = Infinity) {
     const began = (latest = new Date());
     try {
       const data = await load();
+      // Replacing what is being pressed or dragged would lose the click.
+      while (content.matches(":active") && !signal.aborted) await sleep(50, signal);
       if (signal.aborted || began !== latest) return;
       const text = stringify(data);
       if (text !== shown) swap(content, draw(data));
@@ -59,7 +61,7 @@ export async function region(signal, load, draw, everyMs = Infinity) {
   const first = refresh();
   first.then(keepFresh);
   await Promise.race([first, sleep(FIRST_LOAD_MS)]);
-  return Object.assign(element, { refresh, restMs: () => (tookMs ?? 0) * REST_PER_WORK });
+  return Object.assign(element, { refresh, tookMs: () => tookMs ?? 0 });
 }
 
 export function explain(error, readAt, retry) {

@@ -41,7 +41,7 @@ export function feedPage({ feed, cursor, only, viewer, reactions: kind }, act) {
   function groupRow(group) {
     const [first] = group.items;
     const alone = !Object.keys(group.key).length;
-    const markRead = () => act("/v1/notifications/read", [group.mark], { feed });
+    const markRead = () => act("/v1/notifications/groups/read", [group.mark], { feed });
     const body = [
       alone ? [h("p", strong(first.id)), fields(first.data)] : sentence(actors(group), Object.values(group.key)),
       details(
@@ -73,7 +73,7 @@ export function feedPage({ feed, cursor, only, viewer, reactions: kind }, act) {
       "div.counts",
       count(unseen, more, "unseen"),
       count(unread, more_unread, "unread"),
-      h("div.aside", mark("Mark all seen", "/v1/notifications/seen"), mark("Mark all read", "/v1/notifications/read/all")),
+      h("div.aside", mark("Mark all seen", "/v1/notifications/seen"), mark("Mark all read", "/v1/notifications/read")),
     );
   }
 

@@ -13,7 +13,8 @@ import { listStreams } from "views/stats.js";
 
 const PAGE = 20;
 const EVERY_MS = 4000; // Reactions and scores change with no event.
-const GAP_MS = 300;
+const GAP_MS = 200;
+const REST_PER_WORK = 3;
 
 /** Each setting's label and default. */
 const SETTINGS = {
@@ -22,14 +23,15 @@ const SETTINGS = {
   by: ["Group by", "verb, object"],
   window: ["Within", "1d"],
   actor: ["Actor field", "actor"],
-  ranking: ["Ranking", '{"half_life": "6h", "reactions": {"like": 1}}'],
+  ranking: ["Ranking", '{\n  "half_life": "6h",\n  "reactions": {"like": 1}\n}'],
 };
+const REACTING = ["viewer", "reactions"];
 const GROUPING = ["by", "window", "actor"];
 const KINDS = new Map([
-  ["", { label: "Newest", target: "/v1/feeds/items", takes: [] }],
-  ["grouped", { label: "Grouped", target: "/v1/feeds/groups", takes: GROUPING }],
+  ["", { label: "Newest", target: "/v1/feeds/items", takes: REACTING }],
+  ["grouped", { label: "Grouped", target: "/v1/feeds/groups", takes: [...REACTING, ...GROUPING] }],
   ["notifications", { label: "Notifications", target: "/v1/notifications", takes: GROUPING }],
-  ["ranked", { label: "Ranked", target: "/v1/feeds/ranked", takes: ["ranking"] }],
+  ["ranked", { label: "Ranked", target: "/v1/feeds/ranked", takes: [...REACTING, "ranking"] }],
 ]);
 
 const EXAMPLE = `db.feeds.add("user:bo", "post:17", data={"title": "Hello"})
@@ -40,8 +42,7 @@ export async function feeds(parameters, signal) {
   if (!feed) return chooser(signal);
 
   const kind = KINDS.has(parameters.get("kind")) ? parameters.get("kind") : "";
-  const { target, takes } = KINDS.get(kind);
-  const keys = ["viewer", "reactions", ...takes];
+  const { target, takes: keys } = KINDS.get(kind);
   const settings = Object.fromEntries(keys.map((key) => [key, parameters.get(key) ?? SETTINGS[key][1]]));
   const { ranking, by, ...plain } = settings;
   const [cursor, only] = [parameters.get("cursor"), parameters.get("only")];
@@ -78,6 +79,7 @@ export async function feeds(parameters, signal) {
       if (now === connected) return;
       connected = now;
       showStatus();
+      if (!connected && !document.hidden) page.refresh(); // Finds out why.
     },
   });
 
@@ -87,8 +89,11 @@ export async function feeds(parameters, signal) {
     const kept = Object.keys(given).map((key) => [key, usual(key) ? null : given[key]]);
     go(changed({ ...Object.fromEntries(kept), cursor: null }));
   };
-  const setting = (key) =>
-    field(SETTINGS[key][0], input(key, settings[key], { placeholder: key === "viewer" && "a user, to react as" }));
+  const control = (key) =>
+    key === "ranking"
+      ? h("textarea", { name: key, "data-key": key, rows: 4, spellcheck: "false" }, ranking)
+      : input(key, settings[key], { placeholder: key === "viewer" && "a user, to react as" });
+  const setting = (key) => field(SETTINGS[key][0], control(key));
   const filters = [["", "All"], ["unseen", "Unseen"], ["unread", "Unread"]];
   return [
     heading(name(feed), status, pinButton(feed)),
@@ -115,7 +120,7 @@ function unhurried(page, signal) {
   return async () => {
     wanted = true;
     if (running) return;
-    for (running = true; wanted && !signal.aborted; await sleep(GAP_MS + page.restMs(), signal)) {
+    for (running = true; wanted && !signal.aborted; await sleep(GAP_MS + REST_PER_WORK * page.tookMs(), signal)) {
       wanted = false;
       await page.refresh();
     }
