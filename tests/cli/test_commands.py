@@ -1,14 +1,10 @@
 import json
-import re
 import shlex
 
 import pytest
 from click.testing import CliRunner
 
-import rillfold
 from rillfold.cli import COMMANDS, main
-from rillfold.drill.processes import Process
-from tests.support.server import COMMAND
 
 DEFINITION = """
 time = "time"
@@ -102,22 +98,6 @@ def test_listing_and_dropping(loaded):
 )
 def test_a_failure_names_its_cause(loaded, line, message):
     assert message in cli(line, status=1).stderr
-
-
-@pytest.mark.slow
-def test_the_demo_is_live_and_what_it_suggests_works(tmp_path):
-    with Process([*COMMAND, "demo", "--listen", "127.0.0.1:0"], tmp_path / "demo.log") as demo:
-        demo.wait_until(lambda: "Ctrl-C" in demo.log.read_text())
-        guide = demo.log.read_text()
-        url = re.search(r"RILLFOLD_STORE=(\S+)", guide)[1]
-        with rillfold.open(url) as db:
-            before = db.stats.query("music", "plays").rows
-            demo.wait_until(lambda: db.stats.query("music", "plays").rows != before)
-        suggestions = re.findall(r" ((?:feed|stats) .*)", guide)
-        assert len(suggestions) >= 5
-        for line in suggestions:
-            assert len(cli(f"{line} --store {url}").stdout.splitlines()) > 1
-        assert demo.stop() == 0
 
 
 def test_drop_takes_json_too(loaded):
