@@ -94,7 +94,12 @@ async def _send(backend: Backend, stream: Stream, load: str, chunks: list[Chunk]
         stream = latest if latest.id == stream.id else stream
         if store.streams.folder.cache.full:
             await backend.retrying(partial(store.streams.settle, latest))
-        return await backend.retrying(partial(store.streams.append, stream, parcels))
+
+        async def append() -> int:
+            with ops.send_chunk.gate(store):
+                return await store.streams.append(stream, parcels)
+
+        return await backend.retrying(append)
     accepted = 0
     for key, _, [parcel] in chunks:
         request = ops.SendChunk(stream.name, load, key, parcel.batch.lines())

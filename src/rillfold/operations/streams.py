@@ -179,7 +179,7 @@ async def _allowed_place(store: Store, name: str, place: str) -> str:
                 "This server archives only to the places that it was started with (--archive):"
                 f" {', '.join(store.archive_places) or 'none'}."
             )
-    return store.streams.shelves.place(place).location
+    return store.streams.shelves.spell(place)
 
 
 def idempotency_key(key: str | None) -> bytes | None:

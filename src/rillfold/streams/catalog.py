@@ -130,7 +130,9 @@ class Stream(Struct, frozen=True, dict=True, kw_only=True):
     def stamp(self) -> int:
         """Within a generation a drop beats a switch, which beats the definition that led to it."""
         phase = 2 if self.dropped else int(not self.rebuilding)
-        return (self.generation * 4 + phase) << 32 | crc32(msgspec.json.encode(self))
+        # Sets are in another order in each process, and the epoch stands for those.
+        content = msgspec.json.encode(replace(self, exclusions=Exclusions()))
+        return (self.generation * 4 + phase) << 32 | crc32(content)
 
     @cached_property
     def keep_us(self) -> dict[Any, int]:

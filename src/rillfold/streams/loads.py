@@ -59,16 +59,24 @@ def find(stream: Stream, loads: Sequence[Load], name: str) -> Load:
     return (standing or found)[-1]
 
 
-def holders(loads: Sequence[Load]) -> dict[str, list[str]]:
-    """For each load's tag, the ids of the standing loads that count on its rows."""
+def unneeded(loads: Sequence[Load]) -> set[str]:
+    """The tags of the unloaded loads whose rows no standing load counts on."""
     parents = {load.tag: load.extends for load in loads}
-    held: dict[str, list[str]] = {tag: [] for tag in parents}
     for load in (load for load in loads if not load.unloaded):
         tag: str | None = load.tag
-        while tag in held and held[tag][-1:] != [load.id]:
-            held[tag].append(load.id)
-            tag = parents[tag]
-    return held
+        while tag in parents:
+            tag = parents.pop(tag)
+    return set(parents)
+
+
+def heirs(loads: Sequence[Load], tag: str) -> list[str]:
+    """The ids of the standing loads that count on a load's rows."""
+    line, found = {tag}, []
+    for load in sorted(loads, key=lambda load: load.rows):
+        if load.extends in line:
+            line.add(load.tag)
+            found += [] if load.unloaded else [load.id]
+    return found
 
 
 def _row(stream: Stream) -> bytes:

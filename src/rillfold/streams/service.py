@@ -1,6 +1,7 @@
 """Streams, as the operations use them."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -35,7 +36,7 @@ from rillfold.streams.series_view import SeriesView
 from rillfold.streams.status import Status
 from rillfold.streams.sweeper import Sweeper, holdings
 from rillfold.streams.switchboard import Switchboard
-from rillfold.streams.undo import Undo
+from rillfold.streams.undo import BRIEF_READ_S, Undo
 from rillfold.streams.views import MetricView, View
 from rillfold.times import from_us, now_us
 
@@ -204,9 +205,11 @@ class Streams:
     ) -> Found:
         """An erasure frees the old views at once, perhaps under a read, which then starts over."""
         while True:
+            began_s = time.monotonic()
             found = await read(stream := await self.get(name))
             with suppress(Outdated):
-                await self.catalog.check_current(stream)
+                if time.monotonic() - began_s >= BRIEF_READ_S:
+                    await self.catalog.check_current(stream)
                 return found
 
     async def _to_read(

@@ -30,6 +30,8 @@ from rillfold.times import now_us
 lazy from rillfold.streams.service import Streams
 
 HASH_BYTES = 16
+BRIEF_READ_S = 0.05
+"""An erasure leaves the old views for this long, so a quicker read need not check for one."""
 _CLEARED, _CHECKED = b"cleared", b"checked"
 
 
@@ -44,7 +46,7 @@ class Undo:
             await self._require_history(stream, f"unload {load.path}")
             await loads.write(self._engine, stream, load := replace(load, unloaded=True))
         done = await self.finish(stream)
-        kept_by = loads.holders(await loads.read(self._engine, stream, load.head))[load.tag]
+        kept_by = loads.heirs(await loads.read(self._engine, stream, load.head), load.tag)
         return Unloaded(load, kept_by, done)
 
     async def erase(self, stream: Stream, field: str, texts: Sequence[str]) -> Erased:
@@ -57,6 +59,8 @@ class Undo:
         extents = (await self._streams.history(stream)).extents
         read = self._streams.folder.fetch
         census = await scrubbing.take_census(read, stream, [*extents], field, texts)
+        if hashes:  # Retention may have come by meanwhile.
+            await self._require_history(stream, "erase from it")
         cells: list[Cell] = [(_erased_row(stream), h + field.encode(), 0, b"", 0) for h in hashes]
         await self._engine.rows.write(SPACE, cells)
         done = await self.finish(stream, anyway=True)
@@ -99,6 +103,7 @@ class Undo:
         if erased or not first:
             await purge_rows(self._engine, copies.SPACE, stream.id)
         if erased:
+            await asyncio.sleep(BRIEF_READ_S)
             found |= await streams.sweeper.free_unused(stream)
             await _discard_posts(self._engine)
         thorough = erased and (first or found)
@@ -110,9 +115,8 @@ class Undo:
         erased = defaultdict(list)
         for column, _, _ in columns:
             erased[column[HASH_BYTES:].decode()].append(column[:HASH_BYTES])
-        held = loads.holders(await loads.read(self._engine, stream))
-        unheld = [tag for tag, holders in held.items() if not holders]
-        return replace(stream.exclusions, salt=stream.id).widened(unheld, erased)
+        unloaded = loads.unneeded(await loads.read(self._engine, stream))
+        return replace(stream.exclusions, salt=stream.id).widened(unloaded, erased)
 
     async def _require_history(self, stream: Stream, what: str) -> None:
         history = await self._streams.shelves.vouch(stream, await self._streams.history(stream))
@@ -144,11 +148,11 @@ class Undo:
             for site in await self._streams.shelves.of(stream).stragglers():
                 add(f"The site {site}", "It was down. The next scrub of cold storage clears it.")
         if strangers := await self._streams.archiver.strangers(stream):
-            add(f"{strangers:,} files in the archive", "This store did not write them.")
+            add(f"{_some(strangers, 'file')} in the archive", "This store did not write them.")
         for place in stream.former_archives:
             add(f"The former archive in {place}", "Delete its files.")
         if mentions:
-            add(f"{mentions:,} other events", "They have the same text, but not as this field.")
+            add(_some(mentions, "other event"), "They have the same text, but not as this field.")
         paths = [load.path for load in await loads.read(self._engine, stream)]
         if paths:
             add("The files that were loaded", "Loading them again brings none of the events back.")
@@ -159,6 +163,10 @@ class Undo:
             add("The stream's definition", "It has the same text.")
         add("Data from elsewhere", "Other streams, records, follows, and items added or edited.")
         return found
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _erased_row(stream: Stream) -> bytes:

@@ -17,6 +17,7 @@ from rillfold.concurrency import in_thread
 from rillfold.engines.contract import Engine
 from rillfold.errors import Conflict, Unsupported
 from rillfold.logs.contract import Extent, Fetched, Log, Record
+from rillfold.streams.archive import attempts
 from rillfold.streams.archive.days import make_files
 from rillfold.streams.archive.shelf import Segment, Shelf, Shelves, segment_of
 from rillfold.streams.catalog import SPACE, Catalog, Stream
@@ -46,7 +47,12 @@ class Archiver:
         if find_spec("pyarrow") is None:
             raise Unsupported("An archive needs: pip install 'rillfold[parquet]'")
         shelf = self._shelves.of(stream)
-        await self._engine.guarded.get(CUTS, [shelf.id])
+        try:
+            await self._engine.guarded.get(CUTS, [shelf.id])
+        except Unsupported as error:
+            raise Unsupported(
+                "An archive needs SQLite or Cassandra, to compare and set."
+            ) from error
         if await shelf.files():
             raise Conflict(
                 f"{shelf} has files already, and a reader would take them for events of this"
@@ -89,13 +95,40 @@ class Archiver:
                 if fetched is None and written is None:
                     written = await _written(shelf)
                 old = (written or {}).get(segment.name, [])
-                await self._write(stream, extent, segment, fetched, old)
-                if await self._make_amends(stream, extent, segment):
+                if not await self._attempt(stream, extent, segment, fetched, old):
                     return False
                 position = Position(offset := segment.end, region=self._engine.region)
                 cells = progress_cells(shelf.view_id, extent.source, position, None)
                 await self._engine.rows.write(SPACE, cells)
+        by_source = {extent.source: extent for extent in extents}
+        for attempt in await attempts.abandoned(shelf):
+            await shelf.place.sweep()
+            extent = by_source.get(attempt.segment.source)
+            if extent and attempt.view_id != shelf.view_id:
+                old = (await _written(shelf))[attempt.segment.name]
+                if not await self._attempt(stream, extent, attempt.segment, None, old):
+                    return False
+            await attempts.end(shelf, attempt)
         return True
+
+    async def _attempt(
+        self,
+        stream: Stream,
+        extent: Extent,
+        segment: Segment,
+        fetched: Fetched | None,
+        old: Sequence[str],
+    ) -> bool:
+        """Writes a segment. False if the archive was redefined meanwhile."""
+        shelf = self._shelves.of(stream)
+        attempt = await attempts.begin(shelf, segment)
+        if current := (await self._catalog.same(stream)).archive == stream.archive:
+            await self._write(stream, extent, segment, fetched, old)
+            if (await self._catalog.same(stream)).archive != stream.archive:
+                await attempts.abandon(shelf, attempt)
+                return False
+        await attempts.end(shelf, attempt)
+        return current
 
     async def _cut(
         self, stream: Stream, shelf: Shelf, extent: Extent, first: int, flush: bool
@@ -158,21 +191,7 @@ class Archiver:
             # What the store behind a backup has written may be newer than the backup.
             if not (shelf.inherited and segment.log_file in old):
                 await shelf.save(segment, fetched, made, old)
-        await shelf.index(segment)
-
-    async def _make_amends(self, stream: Stream, extent: Extent, segment: Segment) -> bool:
-        """A writer that a rebuild has overtaken may have put back what that took out, so it
-        writes the segment again. Says whether the archive was redefined."""
-        latest = await self._catalog.same(stream)
-        if latest.archive == stream.archive:
-            return False
-        if latest.archive and stream.archive and latest.archive.shelf == stream.archive.shelf:
-            [progress] = await read_progress(self._engine, [latest.archive.view])
-            if progress.at(extent.source).offset >= segment.first:
-                old = (await _written(self._shelves.of(latest)))[segment.name]
-                await self._write(latest, extent, segment, None, old)
-                await self._make_amends(latest, extent, segment)
-        return True
+        await shelf.index(segment._replace(start=max(segment.start, fetched.start)))
 
 
 async def _written(shelf: Shelf) -> dict[str, list[str]]:

@@ -57,12 +57,16 @@ def segment_of(file: str) -> str:
 
 class Shelves:
     def __init__(self, engine: Engine, open_place: Callable[[str], Place]) -> None:
-        self._engine, self.place = engine, cache(open_place)
+        self._engine, self._open, self._opened = engine, open_place, cache(open_place)
+
+    def spell(self, location: str) -> str:
+        """The same place, named so that the current folder does not matter."""
+        return self._open(location).location
 
     def of(self, stream: Stream) -> Shelf:
         if not (stream.archive and stream.definition.archive):
             raise NotFound(f"The stream {stream.name!r} has no archive.")
-        place, archive = self.place(stream.definition.archive.to), stream.archive
+        place, archive = self._opened(stream.definition.archive.to), stream.archive
         inherited = archive.restored != stream.restored
         return Shelf(self._engine, place, stream.name, archive.shelf, archive.view, inherited)
 
