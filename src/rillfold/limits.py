@@ -174,5 +174,5 @@ FLAG_BYTES = 128 * KIB
 RUNNING_REQUESTS = 2000
 """Requests of one operation in progress in one worker. One more is told to try again."""
 
-QUEUE_MS = 500
+QUEUE_MS = 1000
 """How long a request may wait for the processor, in a crowd, before it is told to try again."""
