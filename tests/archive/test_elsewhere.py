@@ -7,6 +7,8 @@ import pytest
 
 import rillfold
 from rillfold.cold.locations import open_place
+from rillfold.cold.prefixed import Prefixed
+from rillfold.cold.service import Cold
 from rillfold.errors import Unsupported
 from tests.support.archives import (
     USERS,
@@ -67,6 +69,16 @@ def test_in_an_object_store(db, s3, place, file_of, right_answers):
     assert answers(db, users=EVERYONE) == right_answers
     download(open_place(url), place)
     assert (archived(place / "s"), traces(SECRET, place)) == (as_archived(LEFT), [])
+
+
+def test_in_cold_storage(tmp_path, place, file_of, right_answers):
+    sites = [str(tmp_path / "sites" / name) for name in "abc"]
+    with rillfold.open(tmp_path / "store", sites=sites, background=False) as db:
+        live_through(db, "cold://events", file_of)
+        assert answers(db, users=EVERYONE) == right_answers
+    download(Prefixed(Cold(sites), "events"), place)
+    assert (archived(place / "s"), traces(SECRET, place)) == (as_archived(LEFT), [])
+    assert traces(SECRET, tmp_path / "sites") == []
 
 
 def test_on_cassandra_with_kafka(cassandra, kafka, tmp_path, place, file_of, right_answers):

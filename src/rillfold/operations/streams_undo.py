@@ -28,7 +28,7 @@ class FindUsage(Message):
     stream: str | None = None
 
 
-@operation("POST", "/v1/streams/{stream}/unload")
+@operation("POST", "/v1/streams/{stream}/unload", unhurried=True)
 async def unload(store: Store, request: Unload) -> Unloaded:
     """Take a load out of every view and of the archive, by rebuilding them.
 
@@ -40,7 +40,7 @@ async def unload(store: Store, request: Unload) -> Unloaded:
     return await store.streams.undo.unload(await store.streams.get(request.stream), request.load)
 
 
-@operation("POST", "/v1/streams/{stream}/erase", body="erasure")
+@operation("POST", "/v1/streams/{stream}/erase", body="erasure", unhurried=True)
 async def erase_events(store: Store, request: Erase) -> Erased:
     """Remove the events in which a field has a value, or one of several, and keep them out.
 
@@ -60,7 +60,7 @@ async def erase_events(store: Store, request: Erase) -> Erased:
     return await store.streams.undo.erase(await store.streams.get(request.stream), field, values)
 
 
-@operation("GET", "/v1/usage")
+@operation("GET", "/v1/usage", unhurried=True)
 async def get_usage(store: Store, request: FindUsage) -> Usage:
     """Measure the bytes of each view, log and archive. This reads the whole store."""
     only = None if request.stream is None else await store.streams.get(request.stream)
