@@ -7,7 +7,7 @@ from rillfold import limits
 from rillfold.errors import Overloaded
 from rillfold.operations.degrading import ALWAYS_ON, Gate
 
-CROWD = 100
+CROWD = 256
 """Requests in one turn of the event loop. Fewer are no overload, however slow one of them is."""
 
 
