@@ -61,6 +61,6 @@ def test_with_a_key_and_through_a_restart(visit, tmp_path):
         expect(tab.page.get_by_role("alert")).to_have_count(0)
 
         tab.role("button", "Forget the key").click()
-        expect(tab.main.locator("h1")).to_have_text("This server has a key")
+        expect(tab.main.locator("h1")).to_have_text("Sign in")
         assert not [url for url in [*tab.requests, tab.page.url] if "s3cret" in url]
         assert tab.page.context.cookies() == []

@@ -107,3 +107,10 @@ def test_a_name_that_is_not_there_says_so(tab):
     expect(tab.main).to_contain_text("There is no such stream.")
     tab.open("__proto__")
     expect(tab.main).to_contain_text("There is no such view.")
+
+
+def test_the_future_is_not_drawn_as_zeros(tab, db):
+    db.streams.define("soon", {"time": "at", "metrics": {"n": {"aggregate": "count"}}})
+    db.streams.send("soon", [{"at": "2099-01-02"}], wait=True)
+    tab.open("stats", stream="soon", every="day", **{"from": "2099-01-01", "to": "2099-01-09"})
+    expect(tab.rows("Values").locator("td:last-child")).to_have_text(["1", "0"])

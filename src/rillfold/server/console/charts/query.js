@@ -27,11 +27,19 @@ export async function queryMetric({ stream, name, metric }, { every, by, filter,
   const ask = (query) => get(target, { ...filter, ...range, ...query }, signal);
   const grain = every === "total" ? undefined : every || (await suitedGrain(stream, metric, range, ask));
   const answer = await ask({ every: grain, by, fill: Boolean(grain) });
+  if (grain) answer.rows = untilNow(answer.rows);
   const age = Date.now() - Date.parse(answer.rows.at(-1)?.time);
   // The whole is asked for, since unique counts and quantiles cannot be added up.
   const covered = answer.to && range.last ? { last: "", from: answer.from, to: answer.to } : {};
   const whole = grain || by?.length ? await ask(covered).catch(unlessExpired) : answer;
   return { ...answer, grain, open: age >= 0 && age < GRAINS[grain], whole: whole?.rows[0] };
+}
+
+/** An empty bucket that has not begun is no zero. */
+function untilNow(rows) {
+  const counts = ({ time, value }) => Date.parse(time) <= Date.now() || (value?.length ?? value);
+  const end = rows.reduce((end, row) => (counts(row) ? Math.max(end, Date.parse(row.time)) : end), -Infinity);
+  return rows.filter((row) => Date.parse(row.time) <= end);
 }
 
 function unlessExpired(error) {

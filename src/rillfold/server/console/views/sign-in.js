@@ -19,8 +19,8 @@ export function signIn(refused, onKey) {
   return form(
     "card.sign-in",
     submit,
-    h("h1", "This server has a key"),
-    h("p.muted", "Enter its API key, or its read-only key. Only this tab remembers it."),
+    h("h1", "Sign in"),
+    h("p.muted", "Enter this server's API key, or its read-only key. Only this tab remembers it."),
     refused && notice("bad", "The server refused that key."),
     field("Key", control),
     h("button.primary", "Open the console"),
