@@ -25,5 +25,7 @@ def test_from_a_wheel_and_from_a_git_url(tmp_path):
         assert "Hello" in run(python, "-c", blocks(ROOT / "README.md", "python")[0]).stdout
         assert "post:17" in run("venv/bin/rillfold", "feed", "home:ann", "--store", "data").stdout
         assert next(tmp_path.glob("venv/lib/*/site-packages/rillfold/py.typed"))
+        page = "from rillfold.server.console import page; print(page()[0].decode())"
+        assert '"views/feeds.js"' in run(python, "-c", page).stdout
         run(python, "-m", "pip", "uninstall", "--quiet", "--yes", "rillfold")
         shutil.rmtree(tmp_path / "data")

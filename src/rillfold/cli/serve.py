@@ -42,5 +42,6 @@ def serve(**given: Any) -> None:
 
     async def ready(store: Store, url: str) -> None:
         click.echo(f"Rillfold {__version__} is listening on {url}")
+        click.echo(f"The console is at {url}/")
 
     running.serve(settings(**given), ready)
