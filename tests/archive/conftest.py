@@ -2,6 +2,13 @@ import json
 
 import pytest
 
+from rillfold.streams import undo
+
+
+@pytest.fixture(autouse=True)
+def no_pause_for_readers(monkeypatch):
+    monkeypatch.setattr(undo, "BRIEF_READ_S", 0)
+
 
 @pytest.fixture
 def place(tmp_path):

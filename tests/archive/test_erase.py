@@ -8,7 +8,7 @@ import pytest
 import rillfold
 from rillfold import limits
 from rillfold.errors import Invalid, TooLarge
-from rillfold.streams import sweeper, undo
+from rillfold.streams import sweeper
 from rillfold.streams.archive.shelf import Shelf
 from tests.support.archives import (
     USERS,
@@ -116,7 +116,6 @@ def test_a_request_that_is_unclear_or_too_large_erases_nothing(db, monkeypatch):
 
 @pytest.mark.slow
 async def test_an_erasure_that_is_cut_short_is_finished_by_the_next_sweep(tmp_path, monkeypatch):
-    monkeypatch.setattr(undo, "BRIEF_READ_S", 0)
     sent = events(1, 20, EVERYONE)
     for steps in itertools.count(2, 5):  # The first write records what was asked.
         folder, left = tmp_path / str(steps), steps

@@ -22,7 +22,7 @@ from rillfold.series import points
 from rillfold.series.types import Points
 from rillfold.stats.query import answer
 from rillfold.stats.types import Answer, Query
-from rillfold.streams import intake, revision, sources
+from rillfold.streams import intake, revision, sources, undo
 from rillfold.streams.archive.archiver import Archiver
 from rillfold.streams.archive.shelf import Shelves
 from rillfold.streams.background import Background
@@ -36,7 +36,6 @@ from rillfold.streams.series_view import SeriesView
 from rillfold.streams.status import Status
 from rillfold.streams.sweeper import Sweeper, holdings
 from rillfold.streams.switchboard import Switchboard
-from rillfold.streams.undo import BRIEF_READ_S, Undo
 from rillfold.streams.views import MetricView, View
 from rillfold.times import from_us, now_us
 
@@ -56,7 +55,7 @@ class Streams:
         self.shelves = Shelves(engine, place)
         self.folder = Folder(engine, log, feeds, self.shelves)
         self.archiver = Archiver(engine, log, self.catalog, self.folder, self.shelves)
-        self.undo = Undo(self)
+        self.undo = undo.Undo(self)
         self.sweeper = Sweeper(engine, log, feeds, self.catalog)
         self._switchboard = Switchboard(engine, feeds, self.catalog)
         self.background = Background(engine, log, self.catalog, self.folder, self._switchboard)
@@ -208,7 +207,7 @@ class Streams:
             began_s = time.monotonic()
             found = await read(stream := await self.get(name))
             with suppress(Outdated):
-                if time.monotonic() - began_s >= BRIEF_READ_S:
+                if time.monotonic() - began_s >= undo.BRIEF_READ_S:
                     await self.catalog.check_current(stream)
                 return found
 

@@ -30,7 +30,7 @@ from rillfold.times import now_us
 lazy from rillfold.streams.service import Streams
 
 HASH_BYTES = 16
-BRIEF_READ_S = 0.05
+BRIEF_READ_S = 1.0
 """An erasure leaves the old views for this long, so a quicker read need not check for one."""
 _CLEARED, _CHECKED = b"cleared", b"checked"
 

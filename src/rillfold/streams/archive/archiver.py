@@ -103,8 +103,8 @@ class Archiver:
         by_source = {extent.source: extent for extent in extents}
         for attempt in await attempts.abandoned(shelf):
             await shelf.place.sweep()
-            extent = by_source.get(attempt.segment.source)
-            if extent and attempt.view_id != shelf.view_id:
+            if attempt.view_id != shelf.view_id and attempt.segment.source in by_source:
+                extent = by_source[attempt.segment.source]
                 old = (await _written(shelf))[attempt.segment.name]
                 if not await self._attempt(stream, extent, attempt.segment, None, old):
                     return False
