@@ -63,8 +63,12 @@ def peak_mb(pid):
 
 
 def large(folder, runs, stack, with_s3):
+    def take(step, *command):
+        results[step].append(found := timed(data, *command))
+        print(f"  {step}: {found[0]:.2f} s, {found[1]:.0f} MB", file=sys.stderr)
+
     def cold(step, verb, path, *options):
-        results[step].append(timed(data, *COMMAND, "cold", verb, "blob", path, *options))
+        take(step, *COMMAND, "cold", verb, "blob", path, *options)
         if verb == "get":
             assert filecmp.cmp(source, out, shallow=False)
             out.unlink()
@@ -74,7 +78,7 @@ def large(folder, runs, stack, with_s3):
     sites = ["--sites", ",".join(str(data / name) for name in "abc")]
     for _ in range(runs):
         copies = [data / f"copy-{number}" for number in range(3)]
-        results["three copies"].append(timed(data, sys.executable, "-c", COPIES, source, *copies))
+        take("three copies", sys.executable, "-c", COPIES, source, *copies)
         for copy in copies:
             copy.unlink()
         cold("put", "put", source, *sites)

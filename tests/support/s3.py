@@ -60,7 +60,8 @@ class S3(Process):
         return f"s3://{BUCKET}/{prefix}?endpoint={self.endpoint}&credentials=LOOPBACK"
 
     def _takes_writes(self):
-        """SeaweedFS makes a bucket when an administrator first writes to it."""
+        """SeaweedFS makes a bucket when an administrator first writes to it. Version 4.18 then
+        holds up further writes until it has run for 15 s, which a site would take for a hang."""
         from obstore.exceptions import BaseError
         from obstore.store import S3Store
 
@@ -76,7 +77,7 @@ class S3(Process):
             retry_config={"max_retries": 0},
         )
         try:
-            return store.put("ready", b"ready")
+            return all(store.put("ready", b"ready") for _ in range(2))
         except BaseError, OSError:
             return False
 

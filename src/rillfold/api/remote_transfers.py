@@ -17,8 +17,8 @@ from rillfold.operations.declaration import Operation
 from rillfold.operations.wire import HttpRequest
 from rillfold.times import from_us
 
-SCRUB_S = 24 * 3600.0
-"""A page of a scrub holds at least one blob, however large."""
+WORK_S = 24 * 3600.0
+"""For a call that moves no bytes while the server works, such as a scrub of a large blob."""
 
 
 async def send(
@@ -49,16 +49,16 @@ async def send(
             allow(timeout_s)
 
     body = pieces(request.body) if isinstance(request.body, Upload) else request.body
-    moves_bytes = body is not None or operation.reply is Download
+    moves_bytes = isinstance(request.body, Upload) or operation.reply is Download
     try:
-        async with asyncio.timeout(timeout_s if moves_bytes else SCRUB_S) as patience:
+        async with asyncio.timeout(timeout_s if moves_bytes else WORK_S) as patience:
             return await session.request(
                 operation.method,
                 url,
                 headers=request.headers,
                 data=body,
                 # A server that refuses says so before any of the content is used up.
-                expect100=body is not None,
+                expect100=isinstance(request.body, Upload),
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(sock_connect=session.timeout.sock_connect),
                 read_bufsize=2**20,

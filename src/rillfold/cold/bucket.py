@@ -16,6 +16,8 @@ from rillfold.errors import Invalid, NotFound, Unavailable, Unsupported
 
 PART_BYTES = 5 * limits.MIB
 """The least that S3 takes. It takes 10,000 parts."""
+RUN_BYTES = 256 * limits.KIB
+"""What is handed to an upload at a time. A smaller file goes in one request."""
 READ_BYTES = 2 * limits.MIB
 SILENCE_S = 60
 
@@ -62,7 +64,7 @@ class Bucket(Place):
 
     async def put(self, name: str, content: Content) -> builtins.list[str]:
         check_path(name)
-        async with aclosing(gathered(content, READ_BYTES // 2)) as runs:
+        async with aclosing(gathered(content, RUN_BYTES)) as runs:
             first, second = b"".join(await anext(runs)), await anext(runs, None)
             if second is None:
                 with self._failing():
