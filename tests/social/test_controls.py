@@ -82,6 +82,19 @@ def test_watchers_are_not_sent_what_their_feed_hides(db):
         assert [(u.kind, u.item.id) for u in told] == [("add", "shown"), ("remove", "shown")]
 
 
+@pytest.mark.parametrize("step", range(4))
+async def test_a_block_in_the_middle_of_a_follow_wins(adb, monkeypatch, step):
+    calls = count()
+
+    async def block(*_):
+        if next(calls) == step:
+            await adb.feeds.block("bo", "ann", time=1)
+
+    before_each_call(monkeypatch, adb.backend.store.engine, block)
+    await adb.feeds.follow("ann", "bo", time=2)
+    assert not await adb.feeds.follows("ann", "bo")
+
+
 def test_bad_controls_are_refused(db, monkeypatch):
     monkeypatch.setattr(limits, "CONTROLS", 1)
     db.feeds.mute("f", "a")

@@ -54,7 +54,8 @@ def feed(watch: bool, as_json: bool, **given: Any) -> None:
             for update in updates:
                 print_update(update, as_json)
                 if update.kind == "reload":
-                    print_items(db.feeds.read(**wanted | {"cursor": None}), as_json)
+                    wanted["cursor"] = None
+                    print_items(db.feeds.read(**wanted), as_json)
 
 
 def print_update(update: Update, as_json: bool) -> None:

@@ -88,7 +88,8 @@ def ranked(ranking: str, as_json: bool, **given: Any) -> None:
 @json_option
 def notifications(only: str | None, watch: bool, as_json: bool, **given: Any) -> None:
     """Show FEED in groups, with what is unseen and unread. This marks nothing."""
-    wanted = _group_arguments(given) | {"only": only}
+    wanted = _group_arguments(given)
+    wanted["only"] = only
     with connect(**given) as db:
         updates = db.feeds.watch(wanted["feed"], counts=True) if watch else ()
         _print_groups(db.notifications.read(**wanted), wanted["reactions"], as_json)

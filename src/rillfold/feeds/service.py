@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
+from itertools import compress
 
 from rillfold.cluster import Cluster
 from rillfold.engines.contract import Engine, Entry, Window
@@ -93,9 +94,12 @@ class Feeds:
         async with self._unless_erased({feed for link in links for feed in link[:2]}) as kept:
             links = [link for link in links if kept(link[0], link[2]) and kept(link[1], link[2])]
             barred = await self.controls.barred([link[:3] for link in links])
-            await self.graph.follow(
-                [each for each, no in zip(links, barred, strict=True) if not no]
-            )
+            links = [link for link, no in zip(links, barred, strict=True) if not no]
+            await self.graph.follow(links)
+            # A block that came meanwhile may have looked for these too early.
+            barred = await self.controls.barred([link[:3] for link in links])
+            if ended := [link[:3] for link in compress(links, barred)]:
+                await self.graph.unfollow(ended)
 
     async def control(self, changes: Sequence[Change]) -> None:
         """Mutes or blocks. A block ends the follows between its two feeds."""
