@@ -8,7 +8,7 @@ void main() {
         var loaded = HllSketch.heapify(HexFormat.of().parseHex(words.getFirst()));
         var own = new HllSketch(14, TgtHllType.HLL_8);
         words.stream().skip(1).forEach(own::update);
-        var union = new Union(14);
+        var union = new HllUnion(14);
         union.update(loaded);
         union.update(own);
         var image = HexFormat.of().formatHex(own.toCompactByteArray());
