@@ -129,6 +129,7 @@ def assert_erased(db, name):
         assert db.reactions.by_user(name("bo"), kind=kind).reactions == []
 
 
+@pytest.mark.slow
 def test_an_erasure_survives_replays_and_late_writes(store, name):
     live_a_little(store, name, 10)
     store.feeds.add(name("bo"), "scheduled", time="2200-01-01")

@@ -14,6 +14,7 @@ def like(feed, actor, track, time):
     return feed, f"{actor}:{track}", time, {"verb": "like", "object": track, "actor": actor}
 
 
+@pytest.mark.slow
 def test_groups_account_for_what_was_there_before_the_follow(store, name):
     """Reported of another product, whose aggregated feed lost some of these."""
     likes = [("b" if n < 5 else "c", f"product:{n}", n) for n in range(1, 11)]

@@ -120,6 +120,7 @@ async def test_likes_attach_in_two_engine_calls(adb, monkeypatch, items, likes):
     assert calls[3:] == [("rows", "get", tallies.SUMS), ("rows", "get", tallies.VOTES)]
 
 
+@pytest.mark.slow
 def test_every_feed_that_shows_an_id_shares_its_reactions(store, name):
     store.feeds.add_many([(name("a"), name("post")), (name("b"), name("post"))])
     for _ in range(2):
