@@ -4,13 +4,13 @@ import asyncio
 import random
 import sys
 from contextlib import AsyncExitStack, contextmanager
-from pathlib import Path
 
 import pytest
 
 import rillfold
 from rillfold.drill.cassandra import Cassandra
 from rillfold.drill.kafka import Kafka
+from rillfold.drill.rigged import Switches
 from rillfold.engines.contract import Slice, Window
 from rillfold.errors import Unavailable
 from tests.support.cassandra import cql, fresh_name, opened, retried
@@ -20,7 +20,6 @@ from tests.support.traffic import Traffic, until
 
 pytestmark = pytest.mark.slow
 
-FAILING_SERVER = Path(__file__).parents[1] / "support" / "failing_server.py"
 ZONES = [("a", "rack1"), ("b", "rack1"), ("c", "rack1")]
 
 
@@ -150,10 +149,9 @@ def broker(_broker):
 def failing_server(folder, cluster, broker):
     folder.mkdir()
     log = broker.url() + "?session_timeout=4"
-    env = {"RILLFOLD_TEST_FAULTS": str(folder)}
-    server = Server(folder, "--log", log, store=cluster.url(), env=env)
-    server.command[: len(COMMAND)] = [sys.executable, "-P", str(FAILING_SERVER)]
-    server.faults = folder
+    server = Server(folder, "--log", log, store=cluster.url())
+    server.switches = Switches.at(file := folder / "switches")
+    server.command[: len(COMMAND)] = [sys.executable, "-m", "rillfold.drill.rigged", str(file)]
     with server:
         yield server
 
@@ -193,10 +191,10 @@ async def suffer_everything(cluster, broker, servers):
         await until(folds)
 
     async def mid_fold(server, fault):
-        (server.faults / fault).touch()
+        setattr(server.switches, fault, True)
 
         async def the_fault():
-            return not (server.faults / fault).exists()
+            return not getattr(server.switches, fault)
 
         await until(the_fault)
 
@@ -212,11 +210,11 @@ async def suffer_everything(cluster, broker, servers):
             await carry_on()
             cluster.nodes[1].thaw()
 
-            await mid_fold(one, "die")
+            await mid_fold(one, "die_in_fold")
             await carry_on()
             await asyncio.to_thread(one.start)
             # Its partitions are folded again only once Kafka has given them to the other server.
-            await mid_fold(other, "freeze")
+            await mid_fold(other, "freeze_in_fold")
             await carry_on()
             other.thaw()
             await carry_on()
@@ -244,7 +242,7 @@ async def test_totals_are_exact_and_no_write_is_lost_through_failures(cluster, b
 @pytest.mark.timeout(900)
 async def test_without_the_position_check_they_are_not(cluster, broker, servers):
     for server in servers:
-        (server.faults / "unchecked").touch()
+        server.switches.no_position_check = True
     with pytest.raises(AssertionError, match="the totals are wrong"):
         await suffer_everything(cluster, broker, servers)
 

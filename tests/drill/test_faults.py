@@ -25,10 +25,15 @@ with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as connection:
 """
 
 
-@pytest.fixture(scope="module")
-def zones(tmp_path_factory):
+class QuietZones(FarmZones):
+    pause_s = 0.1
+    """Fewer keys are sooner repaired and read back."""
+
+
+@pytest.fixture
+def zones(tmp_path):
     need_redis()
-    with FarmZones(tmp_path_factory.mktemp("zones")) as deployment:
+    with QuietZones(tmp_path) as deployment:
         yield deployment
 
 
@@ -41,17 +46,17 @@ def drill(zones, *names, sabotage=None):
     return stage.run(zones, "test", in_a_row, fault_s=0.5)
 
 
+def test_a_weakened_quorum_loses_writes(zones):
+    result = drill(zones, "lose-zone", sabotage="weak-quorum")
+    assert result.lost > 0 and not result.passed
+
+
 def test_nothing_is_lost_through_each_fault_in_a_row(zones):
     """The command's own test loses a zone, and `random` only mixes the others."""
     result = drill(zones, *(name for name in SCENARIOS if name not in ("lose-zone", "random")))
     assert result.findings == []
     assert result.acknowledged > 100 and result.retries > 0
     assert len(result.faults) == 8 and all(fault.heal_s is not None for fault in result.faults)
-
-
-def test_a_weakened_quorum_loses_writes(zones):
-    result = drill(zones, "lose-zone", sabotage="weak-quorum")
-    assert result.lost > 0 and not result.passed
 
 
 def test_parting_holds_what_crosses_and_spares_the_rest(tmp_path):

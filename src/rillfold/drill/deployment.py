@@ -168,7 +168,7 @@ class Deployment(ABC):
                     raise Unavailable(f"After {HEALING_S} s, {trouble}.")
             else:
                 well_since = well_since or time.monotonic()
-            time.sleep(2 * self.pause_s)
+            time.sleep(min(2 * self.pause_s, SETTLED_S))
         return well_since
 
     def _trouble(self) -> str | None:

@@ -47,7 +47,7 @@ class FarmZones(Deployment):
 class CassandraZones(Deployment):
     """A Cassandra node and a Kafka broker in each zone, with the zone as its data centre."""
 
-    engine, replica, fault_s, pause_s = "cassandra", "Cassandra node and Kafka broker", 20, 0.5
+    engine, replica, fault_s, pause_s = "cassandra", "Cassandra node and Kafka broker", 20, 1
 
     def __init__(
         self,

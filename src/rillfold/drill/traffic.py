@@ -61,10 +61,24 @@ class Traffic(Load):
     async def prepare(self) -> Sequence[Client]:
         rounds = [self._feeds] * FEED_CLIENTS + [self._follows, self._counters]
         if self._streams:
-            async with self._connect(self._places) as db:
-                await db.streams.define(self.name, STREAM)
             rounds.append(self._events)
+        for place in self._places:
+            async with self._connect([place], timeout_s=RETRY_S) as db:
+                await self._warm_up(db)
         return [partial(self._round, work, place) for place in self._places for work in rounds]
+
+    async def _warm_up(self, db: AsyncDatabase) -> None:
+        """One patient call of each kind. Cold JVMs that meet every client at once answer none in
+        time, and the retries then keep them from catching up."""
+        key = f"warm-up:{self.name}"
+        if self._streams:
+            await db.streams.define(self.name, STREAM)
+            await db.streams.send(self.name, [{"key": key, "amount": 0}])
+            await db.streams.wait(self.name)
+        await db.feeds.follow(key, f"{key}:source")
+        await db.feeds.add(f"{key}:source", "item")
+        await db.feeds.read(key)
+        await db.values.increment(key, 1)
 
     async def catch_up(self) -> None:
         """Asks only for totals, since `streams.wait` would do the folding itself."""
