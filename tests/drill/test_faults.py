@@ -1,4 +1,4 @@
-"""Every scenario on a real farm, and the flaws that a drill must find."""
+"""Every fault on a real farm, and the flaws that a drill must find."""
 
 import sys
 
@@ -10,7 +10,7 @@ from rillfold.drill.network import Side, can_part, parted
 from rillfold.drill.processes import Process
 from rillfold.drill.proxy import FaultProxy
 from rillfold.drill.redis import RedisServer
-from rillfold.drill.scenarios import SCENARIOS
+from rillfold.drill.scenarios import SCENARIOS, restart
 from tests.support.farm import need_redis
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not can_part(), reason="needs Linux's /proc")]
@@ -37,26 +37,27 @@ def zones(tmp_path):
         yield deployment
 
 
-def drill(zones, *names, sabotage=None):
+def drill(zones, *faults, sabotage=None):
     def in_a_row(stage):
-        for name in names:
-            SCENARIOS[name](stage)
+        for fault in faults:
+            fault(stage)
 
     zones.sabotage(sabotage)
     return stage.run(zones, "test", in_a_row, fault_s=0.5)
 
 
 def test_a_weakened_quorum_loses_writes(zones):
-    result = drill(zones, "lose-zone", sabotage="weak-quorum")
+    result = drill(zones, SCENARIOS["lose-zone"], sabotage="weak-quorum")
     assert result.lost > 0 and not result.passed
 
 
 def test_nothing_is_lost_through_each_fault_in_a_row(zones):
-    """The command's own test loses a zone, and `random` only mixes the others."""
-    result = drill(zones, *(name for name in SCENARIOS if name not in ("lose-zone", "random")))
+    """The command's own test loses a zone. The other two scenarios only repeat these faults."""
+    names = "freeze-zone", "cut-zone", "wipe-replica", "lose-replies", "skew-clocks"
+    result = drill(zones, *map(SCENARIOS.get, names), lambda stage: restart(stage, stage.zones[0]))
     assert result.findings == []
     assert result.acknowledged > 100 and result.retries > 0
-    assert len(result.faults) == 8 and all(fault.heal_s is not None for fault in result.faults)
+    assert len(result.faults) == 6 and all(fault.heal_s is not None for fault in result.faults)
 
 
 def test_parting_holds_what_crosses_and_spares_the_rest(tmp_path):
