@@ -156,6 +156,9 @@ OPEN_GROUPS = 1000
 BADGE_ITEMS = 100
 """The newest items of a feed that its unseen and unread counts cover."""
 
+GROUP_MARK_ITEMS = 300
+"""The newest items of a notification that its mark covers."""
+
 MARKED_ITEMS = 1000
 """Items that a feed remembers as seen, and as read. All that are older count as such."""
 

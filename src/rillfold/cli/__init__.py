@@ -9,7 +9,7 @@ from click.shell_completion import CompletionItem
 
 from rillfold import __version__
 from rillfold.errors import RillfoldError
-lazy from rillfold.cli.render import printable
+lazy from rillfold.tables import printable
 
 COMMANDS = {
     "demo": ("demo", "Serve a small music site with live traffic."),

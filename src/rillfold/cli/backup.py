@@ -7,7 +7,8 @@ import click
 
 from rillfold.backup.types import Backup
 from rillfold.cli.options import PATH, connect, json_option, store_options
-from rillfold.cli.render import note, print_json, printable, progress_bar
+from rillfold.cli.render import note, print_json, progress_bar
+from rillfold.tables import printable
 
 RETRY_S = 30.0
 """A long copy is worth waiting out a short outage for."""

@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from rillfold.cli.options import connect, json_option, store_options
-from rillfold.cli.render import cell, note, print_json, print_table
+from rillfold.cli.render import note, print_json, print_table
 from rillfold.feeds.types import Counts, Item, Page, Update
 from rillfold.operations.feeds import DEFAULT_PAGE
 from rillfold.social.types import GroupPage, NotificationPage, RankedPage
+from rillfold.tables import cell
 
 _PAGE_ARGUMENTS = ("feed", "limit", "cursor", "attach", "reactions", "viewer")
 

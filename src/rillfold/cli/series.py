@@ -6,10 +6,11 @@ import click
 import msgspec
 
 from rillfold.cli.options import connect, json_option, store_options
-from rillfold.cli.render import cell, note, print_json, print_table
+from rillfold.cli.render import note, print_json, print_table
 from rillfold.errors import Invalid
 from rillfold.operations.series import DEFAULT_POINTS, SeriesList
 from rillfold.series.types import DEFAULT_SPAN
+from rillfold.tables import cell
 
 
 @click.group()

@@ -1,14 +1,14 @@
 """`rillfold stats`."""
 
-from collections.abc import Iterator
 from typing import Any, get_args
 
 import click
 
 from rillfold.api.blocking import Database
 from rillfold.cli.options import completing, connect, json_option, store_options, stream_argument
-from rillfold.cli.render import BLANK, bars, cell, note, print_json, print_table
-from rillfold.stats.types import Answer, Grain, Query, Row
+from rillfold.cli.render import note, print_json, print_lines
+from rillfold.stats.chart import caveats, tabulate
+from rillfold.stats.types import Grain, Query
 
 
 def _metrics(db: Database, given: dict[str, Any]) -> list[str]:
@@ -45,40 +45,6 @@ def stats(
     if as_json:
         print_json(answer)
     else:
-        _print(answer)
-
-
-def _print(answer: Answer) -> None:
-    lines = [line for row in answer.rows for line in _lines(row)]
-    if lines:
-        headers = list(dict.fromkeys(name for line in lines for name in line))
-        columns = [[line.get(name, BLANK) for line in lines] for name in headers]
-        if answer.rows[0].time:
-            plotted = ("value", "p50") if ("value", "p50") in headers else ("value", "value")
-            headers.append(("plot", ""))
-            columns.append(bars([line.get(plotted) for line in lines]))
-        print_table([name for _, name in headers], list(zip(*columns, strict=True)))
-    else:
-        note("No events in that range.")
-    if answer.complete_from:
-        note(f"Events from before {cell(answer.complete_from)} may be missing.")
-    if answer.rebuilding:
-        note("This metric is being rebuilt.")
-    if answer.lag is None:
-        note("The log cannot be reached, so recent events may be missing from these figures.")
-    if answer.lag:
-        note(f"Up to {answer.lag:,} log records are not in these figures yet.")
-    if answer.skipped:
-        note(f"{answer.skipped:,} earlier events are left out, as this metric cannot read them.")
-
-
-def _lines(row: Row) -> Iterator[dict[tuple[str, str], Any]]:
-    """A row's lines of the table, by (kind of column, its name)."""
-    line: dict[tuple[str, str], Any] = {("time", "time"): row.time} if row.time else {}
-    line |= {("tag", field): tag for field, tag in row.tags.items()}
-    parts = row.value if isinstance(row.value, list) and row.value else [row.value]
-    if not all(isinstance(part, dict) for part in parts):
-        parts = [{"value": row.value}]
-    bounds = {} if row.low is None else {"low": row.low, "high": row.high}
-    for part in parts:
-        yield line | {("value", name): value for name, value in (part | bounds).items()}
+        print_lines(tabulate(answer.rows))
+        for caveat in caveats(answer):
+            note(caveat)

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from rillfold.cli.options import completing, connect, json_option, store_options, stream_argument
-from rillfold.cli.render import note, print_json, print_table, printable, some
+from rillfold.cli.render import note, print_json, print_table, some
 from rillfold.errors import Invalid
 from rillfold.streams.types import SHORT_ID, Load
+from rillfold.tables import printable
 
 ELSEWHERE = "Other regions have yet to rebuild their share. Run this again to see it finished."
 

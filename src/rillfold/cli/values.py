@@ -6,8 +6,9 @@ import click
 import msgspec
 
 from rillfold.cli.options import connect, json_option, store_options
-from rillfold.cli.render import cell, note, print_json
+from rillfold.cli.render import note, print_json
 from rillfold.errors import Invalid
+from rillfold.tables import cell
 
 
 @click.command()

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+lazy from rillfold.stats.chart import caveats, tabulate
+
 Grain = Literal["minute", "hour", "day", "week", "month"]
 type Tag = str | None
 
@@ -50,3 +52,7 @@ class Answer(Struct, frozen=True, rename={"start": "from", "stop": "to"}):
     log cannot be reached, so that there may be any number."""
     skipped: int = 0
     """Logged events that this metric could not read, as they were sent before it was defined."""
+
+    def chart(self) -> str:
+        """The rows as `rillfold stats` shows them: a table, with a bar for each time bucket."""
+        return "\n".join([*tabulate(self.rows), *caveats(self)])
