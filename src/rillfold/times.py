@@ -3,9 +3,10 @@
 import re
 import time
 from datetime import UTC, date, datetime, timedelta, tzinfo
+lazy from zoneinfo import ZoneInfo, available_timezones
 
 from rillfold.algebra.clock import HybridClock
-from rillfold.errors import Invalid
+from rillfold.errors import Invalid, suggestion
 
 type Time = datetime | date | str | int | float
 """A datetime, a date, either one in RFC 3339, or epoch seconds."""
@@ -84,6 +85,14 @@ def from_us(time_us: float) -> datetime:
 def spell(time_us: int) -> str:
     """RFC 3339, in UTC."""
     return from_us(time_us).isoformat().replace("+00:00", "Z")
+
+
+def zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except LookupError, ValueError, OSError:
+        hint = suggestion(name, available_timezones()) or " Use a name such as Europe/Berlin."
+        raise Invalid(f"There is no time zone {name!r}.{hint}") from None
 
 
 def duration_us(text: str, what: str) -> int:

@@ -18,7 +18,8 @@ from rillfold.streams.fields import Field, Template
 from rillfold.streams.files import Expected
 from rillfold.streams.spellings import check_time_format, parse_times
 from rillfold.streams.values import Problems
-from rillfold.streams.views import OBJECT_BYTES, Extract, Extractor, zone
+from rillfold.streams.views import OBJECT_BYTES, Extract, Extractor
+from rillfold.times import zone
 
 
 class Digest(NamedTuple):

@@ -13,8 +13,7 @@ from rillfold.streams.fields import Field, Template
 from rillfold.streams.files import Expected, open_file, rereadable
 from rillfold.streams.spellings import check_time_format, parse_times
 from rillfold.streams.unseen import UnseenFields
-from rillfold.streams.views import zone
-from rillfold.times import now_us, spell
+from rillfold.times import now_us, spell, zone
 
 type Link = tuple[str, str, str]
 """A feed, its source and since when."""

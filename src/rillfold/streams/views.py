@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from rillfold import checks, limits
 from rillfold.algebra import aggregates
 from rillfold.engines.contract import Engine
-from rillfold.errors import Invalid, TooLarge, suggestion
+from rillfold.errors import Invalid, TooLarge
 from rillfold.feeds.items import Addition
 from rillfold.feeds.service import Feeds
 from rillfold.stats import fold
@@ -24,6 +23,7 @@ from rillfold.streams.definition import FeedRule, Metric, Reading
 from rillfold.streams.events import Events
 from rillfold.streams.fields import Column, Field, Mask, Template, Where, short
 from rillfold.streams.values import Problems, number_array
+from rillfold.times import zone
 
 OBJECT_BYTES = 100
 """Roughly what a Python object costs, for bounding memory."""
@@ -185,14 +185,6 @@ def documents(events: Events, fields: Sequence[Field] | None, what: str) -> Colu
         found = [msgspec.json.encode(dict(zip(names, row, strict=True))) for row in rows]
     faults = enumerate(map(_fault, found))
     return Column(found, {i: f", as {what}, {why}" for i, why in faults if why})
-
-
-def zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except LookupError, ValueError, OSError:
-        hint = suggestion(name, available_timezones()) or " Use a name such as Europe/Berlin."
-        raise Invalid(f"There is no time zone {name!r}.{hint}") from None
 
 
 class Choice:

@@ -21,8 +21,8 @@ from rillfold.streams.fields import Mask
 from rillfold.streams.folder import Folder
 from rillfold.streams.records import arrivals
 from rillfold.streams.runs import DigestCache, read_run
-from rillfold.streams.views import Extract, Extractor, zone
-from rillfold.times import from_us, now_us
+from rillfold.streams.views import Extract, Extractor
+from rillfold.times import from_us, now_us, zone
 lazy from rillfold.streams.archive import columns
 lazy from rillfold.streams.archive.columns import Fields
 
