@@ -44,6 +44,8 @@ class _Audience:
         """The feed itself, and those it follows."""
         self.sight = Sight(feed, (), ())
         self.ready = False
+        self.held: list[Notice] | None = None
+        """Changes to items that wait while its follows and controls are read again."""
 
 
 class Hub:
@@ -213,7 +215,13 @@ class Hub:
     def _tell(self, audiences: Iterable[_Audience], notice: Notice) -> None:
         """An edit can make an item a muted one, which then has to go."""
         feed, time_us = notice.feed, notice.rank[0]
-        shown = [a for a in audiences if time_us >= a.sight.since.get(feed, time_us)]
+        shown = []
+        for audience in audiences:
+            if audience.held is None:
+                if time_us >= audience.sight.since.get(feed, time_us):
+                    shown.append(audience)
+            elif len(audience.held) < limits.WATCH_BURST:  # The reload covers the rest.
+                audience.held.append(notice)
         if notice.kind != "remove" and any(audience.sight.muted for audience in shown):
             item = msgspec.json.decode(notice.item, type=Item)
             hidden = {audience for audience in shown if audience.sight.mutes(item.data)}
@@ -221,6 +229,12 @@ class Hub:
             if notice.kind == "edit":
                 self._send(hidden, Event("remove", msgspec.json.encode(replace(item, data=None))))
         self._send(shown, Event(notice.kind, notice.item))
+
+    def _release(self, audience: _Audience) -> None:
+        held, audience.held = audience.held or [], None
+        for notice in held:
+            if notice.feed in audience.sources:
+                self._tell([audience], notice)
 
     def _is_news(self, notice: Notice) -> bool:
         """A second add at one time can change the data, so a tie goes by whether that differs."""
@@ -240,6 +254,8 @@ class Hub:
 
     def _mark(self, audiences: Iterable[_Audience], reason: Reason) -> None:
         for audience in audiences:
+            if reason in ("follows", "gap") and audience.held is None:
+                audience.held = []
             if self._stale.get(audience, "follows") == "follows":
                 self._stale[audience] = reason
                 self._has_stale.set()
@@ -257,6 +273,8 @@ class Hub:
             if error is not None:
                 self._drop([audience])
             else:
+                if audience not in self._stale:
+                    self._release(audience)
                 self._send([audience], reload_event(reason))
         if set(stale.values()) - {"follows"}:
             await asyncio.sleep(RELOAD_PAUSE_S)
