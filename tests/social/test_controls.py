@@ -1,3 +1,4 @@
+import asyncio
 import time
 from contextlib import suppress
 from functools import partial
@@ -233,3 +234,34 @@ async def test_an_erasure_that_was_cut_short_is_finished_by_another(adb, monkeyp
     assert b'"secret"' not in [cell[3] for cell in await stored(engine.rows, DATA_SPACE)]
     assert (await adb.feeds.following("fan")).follows == []
     assert (await adb.reactions.tally("post")).count == 0
+
+
+def test_a_mute_looks_inside_a_list(db):
+    tags = [["film", "tv"], ["tv"], [7.0], [], "film"]
+    db.feeds.add_many(("f", str(n), n, {"tags": each}) for n, each in enumerate(tags))
+    for tag in ("film", "7"):
+        db.feeds.mute("f", tag, field="tags")
+    assert all_ids(db.feeds, "f") == ["3", "1"]
+
+
+@pytest.mark.parametrize("control", ["block", "mute", "unfollow"])
+async def test_a_watcher_is_not_sent_an_item_written_just_after_a_control(
+    adb, monkeypatch, control
+):
+    await adb.feeds.follow_many([("home", "bo"), ("home", "cy")])
+    hub, written = adb.backend.store.feeds.hub, asyncio.Event()
+    async with adb.feeds.watch("home") as updates:
+
+        async def slowly(audience, tune=hub._tune):
+            await written.wait()
+            await tune(audience)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(hub, "_tune", slowly)
+            await getattr(adb.feeds, control)("home", "bo")
+            await adb.feeds.add("bo", "hidden")
+            await adb.feeds.add("cy", "shown")
+            written.set()
+            while (update := await updates.next(30)).kind == "reload":
+                pass
+        assert update.item.id == "shown"

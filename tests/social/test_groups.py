@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from datetime import datetime
 from functools import partial
 
 import pytest
@@ -48,6 +49,27 @@ def test_weeks_start_on_monday(db):
     days = ["2026-01-04", "2026-01-05", "2026-01-11"]
     db.feeds.add_many(like("f", day, "t", day) for day in days)
     assert [group.count for group in db.feeds.grouped("f", window="1w").groups] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("timezone", "window", "first", "hours"),
+    [
+        ("Asia/Kolkata", "1d", "2026-01-04T18:30Z", 24),
+        ("Asia/Kolkata", "6h", "2026-01-05T00:30Z", 6),
+        ("America/New_York", "1d", "2026-03-08T05:00Z", 23),
+        ("America/New_York", "1d", "2026-11-01T04:00Z", 25),
+        ("America/New_York", "1w", "2026-10-26T04:00Z", 169),
+        ("Pacific/Kiritimati", "1w", "2026-01-04T10:00Z", 168),
+        ("UTC", "7h", "2026-01-05T21:00Z", 3),
+    ],
+)
+def test_windows_follow_the_clocks_of_a_time_zone(db, timezone, window, first, hours):
+    start = datetime.fromisoformat(first).timestamp()
+    stop = start + hours * 3600
+    db.feeds.add_many(like("f", str(t), "t", t) for t in (start - 1, start, stop - 1, stop))
+    for read in (db.feeds.grouped, db.notifications.read):
+        groups = paged(partial(read, "f", 1, window=window, timezone=timezone), "groups")
+        assert [group.count for group in groups] == [1, 2, 1]
 
 
 def test_reactions_and_records_attach_to_the_samples(db):
@@ -100,6 +122,9 @@ def test_writes_between_pages_neither_repeat_nor_lose_an_item(db, seed):
     [
         ({"window": "soon"}, Invalid, "window must be a length"),
         ({"by": list("abcdefghi")}, TooLarge, "up to 8 fields"),
+        ({"window": "36h"}, Invalid, "whole days"),
+        ({"timezone": "Europe/Berln"}, Invalid, "Europe/Berlin"),
+        ({"timezone": None}, Invalid, "timezone must be a string"),
         ({"by": [3]}, Invalid, "field must be a string"),
         ({"sample": -1}, Invalid, "sample"),
         ({"cursor": "kwE"}, Invalid, "not a cursor"),

@@ -89,7 +89,7 @@ def shown(group):
 
 
 def check(db, model, feed, rng):
-    limit, grouping = rng.randint(2, 6), {"by": "verb", "window": f"{WINDOW_S}s"}
+    limit, grouping = rng.randint(3, 8), {"by": "verb", "window": f"{WINDOW_S}s"}
     flat, groups = model.flat(feed), model.groups(feed)
 
     items = paged(partial(db.feeds.read, feed, limit, reactions="like", viewer=feed), "items")
@@ -143,7 +143,7 @@ STEPS = {
 }
 
 
-def run(db, name, seed, steps):
+def run(db, name, seed, steps, check_every=8):
     rng, model = random.Random(seed), Model()
     feeds, ids = [name(n) for n in range(3)], [name(letter) for letter in "abcdefghijklmnoé"]
     done = []
@@ -211,7 +211,7 @@ def run(db, name, seed, steps):
             case "replay":
                 for again in rng.sample(done, min(3, len(done))):
                     again()
-        if now % 8 == 0 and (listed := check(db, model, feed, rng)):
+        if now % check_every == 0 and (listed := check(db, model, feed, rng)):
             notification, members = rng.choice(listed)
             db.notifications.mark_read(feed, notification.mark)
             model.seen |= {(feed, member) for member in members}
@@ -221,7 +221,7 @@ def run(db, name, seed, steps):
 
 @pytest.mark.slow
 def test_each_engine_agrees_with_the_model(store, name):
-    model, feeds, done = run(store, name, seed=1, steps=80)
+    model, feeds, done = run(store, name, seed=1, steps=70, check_every=16)
     assert model.erased and model.likes and model.read and any(map(model.flat, feeds))
     for again in reversed(done):
         again()

@@ -90,6 +90,37 @@ def test_beyond_the_marks_that_are_kept_everything_is_marked(db, monkeypatch):
     assert group.items[0].id == "late"
 
 
+def test_marks_of_items_that_have_gone_do_not_push_an_unread_one_out(db, monkeypatch):
+    monkeypatch.setattr(limits, "MARKED_ITEMS", 5)
+    db.feeds.add("n", "unread", time=1)
+    db.feeds.add("n", "muted", {"tag": "ad"}, time=2)
+    db.notifications.mark_read("n", db.notifications.read("n").groups[0].mark)
+    db.feeds.mute("n", "ad", field="tag")
+    for time in range(10, 20):
+        db.feeds.add("n", "moves", time=time)
+        db.notifications.mark_read("n", db.notifications.read("n").groups[0].mark)
+    db.feeds.unmute("n", "ad", field="tag")
+    [group] = db.notifications.read("n", only="unread").groups
+    assert group.items[0].id == "unread"
+
+
+def test_marking_items_dated_in_the_future_does_not_cover_what_comes_until_then(db, monkeypatch):
+    monkeypatch.setattr(limits, "MARKED_ITEMS", 5)
+    db.feeds.add_many(("n", str(n), 4e9 + n) for n in range(9))
+    db.notifications.mark_all_read("n")
+    db.feeds.remove_many(("n", str(n)) for n in range(9))
+    db.feeds.add("n", "new")
+    assert badge(db.notifications.counts("n")) == (1, 1)
+
+
+def test_a_large_group_stays_read_when_some_of_it_is_removed(db):
+    db.feeds.add_many(("n", str(n), n, LIKE) for n in range(150))
+    db.notifications.mark_read("n", db.notifications.read("n").groups[0].mark)
+    db.feeds.remove_many(("n", str(n)) for n in range(140, 150))
+    page = db.notifications.read("n")
+    assert (page.groups[0].read, *badge(page.counts)) == (True, 0, 0)
+
+
 async def test_a_retried_mark_does_not_take_what_came_between_the_attempts(adb):
     request = ops.MarkAll("n", time=100)
     await adb.feeds.add("n", "1")

@@ -22,6 +22,13 @@ def test_a_score_is_its_weighted_terms_halved_with_age(db):
     assert items[1].reactions["like"].count == 2
 
 
+def test_a_field_may_spell_its_number_as_a_csv_file_does(db):
+    scores = {"50": 50, "-2.5": -2.5, "true": 1, "many": 0, "NaN": 0, "1e999": 0, "[1]": 0, "": 0}
+    db.feeds.add_many({"feed": "f", "id": f"={text}", "data": {"n": text}} for text in scores)
+    items = db.feeds.ranked("f", {"half_life": None, "base": 0, "fields": {"n": 1}}).items
+    assert {item.data["n"]: item.score for item in items} == scores
+
+
 @pytest.mark.slow
 def test_stats_rank_items(db):
     metrics = {

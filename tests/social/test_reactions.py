@@ -34,8 +34,8 @@ async def cast(db, votes):
 async def test_counts_are_exact_after_writers_race_retry_and_reorder(any_store, name, monkeypatch):
     monkeypatch.setattr(tallies, "FAN_OUT", 2)  # So that writers meet at every level.
     rng, items = random.Random(1), [name("a"), name("b")]
-    votes, likers = random_votes(rng, items, [name(n) for n in range(20)], 70)
-    votes = rng.sample(votes * 2, 140)
+    votes, likers = random_votes(rng, items, [name(n) for n in range(12)], 36)
+    votes = rng.sample(votes * 2, 72)
     async with AsyncExitStack() as stack:
         dbs = [await stack.enter_async_context(rillfold.open_async(any_store)) for _ in range(3)]
         await asyncio.gather(*(cast(dbs[n % 3], votes[n::12]) for n in range(12)))

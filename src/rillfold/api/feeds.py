@@ -99,6 +99,7 @@ class AsyncFeeds:
         *,
         by: Sequence[str] = social.BY,
         window: str = social.WINDOW,
+        timezone: str = social.TIMEZONE,
         actor: str = social.ACTOR,
         sample: int = social.SAMPLE,
         attach: Sequence[str] = (),
@@ -108,11 +109,11 @@ class AsyncFeeds:
         """A feed in groups: the items of one `window` of time whose data agree on the fields `by`.
 
         A group counts its items and the distinct values of their field `actor`, and holds the
-        latest `sample` of each. The other arguments are as for `read`.
+        latest `sample` of each. Days are those of `timezone`. The rest is as for `read`.
         """
         extras = names(attach), names(reactions), viewer
         request = social.GroupRequest(
-            feed, limit, cursor, *extras, names(by), window, actor, sample
+            feed, limit, cursor, *extras, names(by), window, actor, sample, timezone
         )
         return await self._backend.call(social.read_grouped, request)
 

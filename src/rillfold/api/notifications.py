@@ -27,6 +27,7 @@ class AsyncNotifications:
         only: Literal["unseen", "unread"] | None = None,
         by: Sequence[str] = ops.BY,
         window: str = ops.WINDOW,
+        timezone: str = ops.TIMEZONE,
         actor: str = ops.ACTOR,
         sample: int = ops.SAMPLE,
         attach: Sequence[str] = (),
@@ -36,7 +37,7 @@ class AsyncNotifications:
         """Groups as from `db.feeds.grouped`, each `seen` and `read` or not, and the counts."""
         extras = names(attach), names(reactions), viewer
         request = ops.NotificationRequest(
-            feed, limit, cursor, *extras, names(by), window, actor, sample, only
+            feed, limit, cursor, *extras, names(by), window, actor, sample, timezone, only
         )
         return await self._backend.call(ops.read_notifications, request)
 

@@ -19,12 +19,13 @@ from rillfold.cli.feeds import (
 from rillfold.cli.options import connect, json_option, store_options
 from rillfold.cli.render import note, print_json, some
 from rillfold.errors import Invalid
-from rillfold.operations.social import ACTOR, BY, SAMPLE, WINDOW
+from rillfold.operations.social import ACTOR, BY, SAMPLE, TIMEZONE, WINDOW
 from rillfold.social.types import Group, GroupPage, Notification, NotificationPage
 
 _GROUPING = {
     "sample": (SAMPLE, "N", "Actors and items to show of each group."),
     "actor": (ACTOR, "FIELD", "The field that says who did it."),
+    "timezone": (TIMEZONE, "ZONE", "Where days start at midnight."),
     "window": (WINDOW, "LENGTH", "The stretch of time that a group lies in."),
     "by": (BY, "FIELD", "A field that a group's items agree on."),
 }

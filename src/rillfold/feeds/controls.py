@@ -7,7 +7,7 @@ from rillfold import cursors, limits
 from rillfold.engines.contract import Cell, Column, Engine, Slice
 from rillfold.errors import TooLarge
 from rillfold.feeds.erasures import Erasure
-from rillfold.feeds.fields import text_of
+from rillfold.feeds.fields import has_any
 from rillfold.feeds.layers import SPACE
 from rillfold.feeds.live.announcer import Announcer
 from rillfold.feeds.types import Control, ControlPage
@@ -60,7 +60,7 @@ class Sight:
         self.since.pop(feed, None)
 
     def mutes(self, data: object) -> bool:
-        return any(text_of(data, field) in values for field, values in self.muted.items())
+        return any(has_any(data, field, values) for field, values in self.muted.items())
 
 
 class Controls:

@@ -1,6 +1,6 @@
 """Reading the fields of items' data, which may be any JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Any
 
 import msgspec
@@ -18,8 +18,31 @@ def value_of(data: Any, field: str) -> Any:
 
 
 def text_of(data: Any, field: str) -> str | None:
-    """The value as text, so that 7, 7.0 and "7" are one. None if it is absent or null."""
+    """None if it is absent or null."""
+    return _text(value_of(data, field))
+
+
+def has_any(data: Any, field: str, texts: Set[str]) -> bool:
+    """Whether the value is one of these, or is a list that holds one."""
     value = value_of(data, field)
+    return _text(value) in texts or (
+        type(value) is list and not texts.isdisjoint(map(_text, value))
+    )
+
+
+def number_of(data: Any, field: str) -> float:
+    """True is 1, and what is not a number is 0. Text may spell one, as all of a CSV file's do."""
+    value = value_of(data, field)
+    if type(value) is str:
+        try:
+            value = msgspec.json.decode(value, type=bool | int | float)
+        except ValueError:
+            return 0
+    return value if isinstance(value, int | float) else 0
+
+
+def _text(value: Any) -> str | None:
+    """So that 7, 7.0 and "7" are one."""
     if value is None or type(value) is str:
         return value
     if type(value) is float and value.is_integer():

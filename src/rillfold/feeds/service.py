@@ -83,10 +83,11 @@ class Feeds:
         found = iter(await items.with_data(self._engine, [hit for hit in hits if hit]))
         return [next(found) if hit else None for hit in hits]
 
-    async def reader(self, feed: bytes) -> Reader:
+    async def reader(self, feed: bytes, *, controlled: bool = True) -> Reader:
+        """One that is not `controlled` also shows what is muted."""
         slices = [sources_of(feed), controls_of(feed), Layers.SLICE]
         follows, controls, columns = await self._engine.rows.read(SPACE, slices)
-        sight = Sight(feed, follows, controls)
+        sight = Sight(feed, follows, controls if controlled else ())
         return Reader(self._engine, await self._caught_up(Layers(columns), sight.feeds), sight)
 
     async def follow(self, links: Sequence[NewLink]) -> None:

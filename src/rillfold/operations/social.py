@@ -27,10 +27,11 @@ from rillfold.social.types import (
     Records,
     StatWeight,
 )
+from rillfold.stats.calendar import Calendar
 from rillfold.stats.types import Query
-from rillfold.times import duration_us, now_us
+from rillfold.times import DAY, duration_us, now_us, zone
 
-BY, WINDOW, ACTOR, SAMPLE = ("verb", "object"), "1d", "actor", 3
+BY, WINDOW, ACTOR, SAMPLE, TIMEZONE = ("verb", "object"), "1d", "actor", 3, "UTC"
 """How items are grouped, unless a request says otherwise."""
 
 
@@ -39,6 +40,7 @@ class GroupRequest(FeedRequest):
     window: str = WINDOW
     actor: str = ACTOR
     sample: int = SAMPLE
+    timezone: str = TIMEZONE
 
 
 class NotificationRequest(GroupRequest):
@@ -66,8 +68,8 @@ class MarkGroups(OfFeed):
 async def read_grouped(store: Store, request: GroupRequest) -> GroupPage:
     """Read a feed in groups: the items of one `window` of time that agree on the fields `by`.
 
-    The default is by `verb` and `object`, for each day. A group counts its items and the distinct
-    values of their field `actor`, and holds the latest `sample` of each.
+    The default is by `verb` and `object`, for each day in `timezone`. A group counts its items and
+    the distinct values of their field `actor`, and holds the latest `sample` of each.
     """
     (feed, limit, cursor), grouping = check_page(request), _grouping(request)
     reader = await store.feeds.reader(feed)
@@ -151,7 +153,11 @@ def _grouping(request: GroupRequest) -> Grouping:
         raise Invalid(f"sample must be from 0 to {limits.GROUP_SAMPLE}, not {sample!r:.60}.")
     for name in (*by, request.actor):
         checks.name(name, "A field")
-    return Grouping(by, duration_us(request.window, "window"), request.actor, sample)
+    window_us = duration_us(request.window, "window")
+    if window_us > DAY and window_us % DAY:
+        raise Invalid(f"A window of over a day must be whole days, not {request.window!r}.")
+    checks.name(request.timezone, "timezone")
+    return Grouping(by, window_us, request.actor, sample, Calendar(zone(request.timezone)))
 
 
 def _ranking(given: Any) -> Ranking:

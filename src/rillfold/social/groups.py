@@ -8,6 +8,7 @@ and reach further down, so that whatever is removed meanwhile, no item is counte
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from datetime import date
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -28,10 +29,11 @@ from rillfold.feeds.reader import (
 from rillfold.feeds.types import Item
 from rillfold.social import shown
 from rillfold.social.types import Group
-from rillfold.times import DAY, EARLIEST_US
+from rillfold.stats.calendar import Calendar
+from rillfold.times import DAY, EARLIEST_US, from_us
 
-MONDAY_US = 4 * DAY
-"""Windows are counted from here, so that days start at midnight in UTC and weeks on a Monday."""
+MONDAY = date(1970, 1, 5)
+"""Windows of whole days are counted from here, so that weeks start on a Monday."""
 
 
 class Grouping(NamedTuple):
@@ -39,9 +41,17 @@ class Grouping(NamedTuple):
     window_us: int
     actor: str
     sample: int
+    calendar: Calendar
 
-    def start_of(self, time_us: float) -> int:
-        return int(time_us) - (int(time_us) - MONDAY_US) % self.window_us
+    def start_of(self, time_us: int) -> int:
+        """A window starts at a local midnight, or a whole number of shorter windows after one."""
+        midnight = self.calendar.floor("day", time_us)
+        if self.window_us < DAY:
+            return time_us - (time_us - midnight) % self.window_us
+        day = from_us(midnight).astimezone(self.calendar.zone).date()
+        days_in = (day - MONDAY).days % (self.window_us // DAY)
+        # By way of noon, since the clocks may have changed in between.
+        return self.calendar.floor("day", midnight - days_in * DAY + DAY // 2)
 
 
 class Members(NamedTuple):
@@ -113,7 +123,7 @@ async def read_groups(
         if bottom and ahead.hits[0][:2] < bottom:
             bottom, passed = None, set()
 
-        start_us = grouping.start_of(ahead.hits[0][0])
+        start_us = grouping.start_of(int(ahead.hits[0][0]))
         ahead, size, bottom = await _span(reader, ahead, start_us, bottom)
         hits, items = ahead.hits[:size], ahead.items[:size]
         places = _places(grouping, hits, items, capped=not passed)

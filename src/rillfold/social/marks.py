@@ -1,7 +1,8 @@
 """What has been seen and read in a feed.
 
 Marks name the very items that they cover, because a time would also cover one that arrives late.
-They merge by union. Only the newest are kept, and a floor takes the place of the rest.
+They merge by union. Only the newest are kept, and a floor takes the place of the rest. The marks of
+items that have gone are dropped first, so the floor stays below the feed's own newest items.
 
 Each writer stores the union of what it found in a cell of its own, and deletes the cells that it
 has absorbed in the same write. So two writers lose nothing, and a row has about one live cell.
@@ -59,10 +60,28 @@ class Marked(NamedTuple):
 
     def union(self, other: Self) -> Marked:
         prints = sorted({*split(self.prints), *split(other.prints)}, reverse=True)
+        floor_us = max(self.floor_us, other.floor_us)
+        return Marked(_above(prints, floor_us), floor_us, max(self.all_us, other.all_us))
+
+    @property
+    def overflows(self) -> bool:
+        return len(self.prints) > limits.MARKED_ITEMS * PRINT_BYTES
+
+    def trimmed(self, newest: list[bytes], now_us: int) -> Marked:
+        """With no more than the limit. `newest` is as many of the feed's items, and one more."""
+        if not self.overflows:
+            return self
+        there = set(newest)
+        known_us = time_of(newest[-1]) if len(newest) > limits.MARKED_ITEMS else EARLIEST_US - 1
+        prints = [p for p in split(self.prints) if p in there or time_of(p) <= known_us]
         lost = map(time_of, prints[limits.MARKED_ITEMS :][:1])
-        floor_us = max(self.floor_us, other.floor_us, *lost)
-        above = bisect_left(prints, True, key=lambda print: time_of(print) <= floor_us)
-        return Marked(b"".join(prints[:above]), floor_us, max(self.all_us, other.all_us))
+        # A floor in the future would cover whatever is added until then.
+        floor_us = max(self.floor_us, min(max(lost, default=self.floor_us), now_us))
+        return Marked(_above(prints[: limits.MARKED_ITEMS], floor_us), floor_us, self.all_us)
+
+
+def _above(prints: list[bytes], floor_us: int) -> bytes:
+    return b"".join(prints[: bisect_left(prints, True, key=lambda p: time_of(p) <= floor_us)])
 
 
 class Lookup:

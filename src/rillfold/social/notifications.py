@@ -11,11 +11,11 @@ from rillfold.engines.contract import Engine, Window
 from rillfold.errors import Invalid, Unavailable
 from rillfold.feeds.live.events import Event, EventStream
 from rillfold.feeds.live.watchers import MARKED, Watcher
-from rillfold.feeds.reader import Reader, Taken
+from rillfold.feeds.reader import Edge, Reader, Taken
 from rillfold.feeds.service import Feeds
 from rillfold.feeds.types import Counts
 from rillfold.social import marks
-from rillfold.social.groups import Grouping, Members, read_groups
+from rillfold.social.groups import Grouping, read_groups
 from rillfold.social.marks import Lookup, Marked, Marks, prints_of, time_of
 from rillfold.social.types import Notification, NotificationPage
 from rillfold.times import EARLIEST_US, LATEST_US, now_us
@@ -23,7 +23,8 @@ from rillfold.times import EARLIEST_US, LATEST_US, now_us
 type Only = Literal["unseen", "unread"]
 
 _COUNTED = limits.BADGE_ITEMS + 1
-"""One item past a badge, which tells whether there are more. A group's mark covers as many."""
+"""One item past a badge, which tells whether there are more. A group's state goes by as many, and
+its mark covers more, so that it stays read when some of them are removed."""
 
 
 class Notifications:
@@ -43,13 +44,15 @@ class Notifications:
             limit,
             cursor,
             newest=newest,
-            keep=(lambda group: bool(lookup.unmarked(_prints(group)))) if only else None,
+            keep=(lambda group: bool(lookup.unmarked(prints_of(group.hits[:_COUNTED]))))
+            if only
+            else None,
             oldest_us=marked.floor_us + 1 if only else EARLIEST_US,
         )
         notifications = []
         for group in groups:
-            prints = _prints(group)
-            states = not seen.unmarked(prints), not read.unmarked(prints)
+            prints = prints_of(group.hits[: limits.GROUP_MARK_ITEMS])
+            states = not seen.unmarked(prints[:_COUNTED]), not read.unmarked(prints[:_COUNTED])
             token = cursors.encode(b"".join(prints))
             notifications.append(group.describe(Notification, grouping, *states, token))
         counts = _count(reader, newest, seen, read)
@@ -69,10 +72,8 @@ class Notifications:
         if _is_fresh(stored.marks.read if read else stored.marks.seen, time_us):
             reader = await self._feeds.reader(feed)
             below = None if until_us is None else (float(until_us + 1), b"")
-            hits, _, _ = await reader.take(Window(limits.MARKED_ITEMS + 1, below))
-            if reader.missing:
-                raise Unavailable(f"The feed {reader.missing[0]!r} cannot be reached.")
-            new = Marked(b"".join(prints_of(hits)), all_us=time_us)
+            newest = await _newest(reader, below)
+            new = Marked(b"".join(newest), all_us=time_us).trimmed(newest, now_us())
         return await self._mark(feed, stored, Marks(new, new if read else Marked()))
 
     async def mark_read(self, feed: bytes, tokens: Sequence[str]) -> Counts:
@@ -87,8 +88,12 @@ class Notifications:
 
     async def _mark(self, feed: bytes, stored: marks.Stored, new: Marks) -> Counts:
         """Writes even if nothing is new: what was read may be a write that failed halfway."""
+        merged = stored.marks.union(new)
+        if any(marked.overflows for marked in merged):
+            newest = await _newest(await self._feeds.reader(feed, controlled=False))
+            merged = Marks(*(marked.trimmed(newest, now_us()) for marked in merged))
         async with self._feeds.announcer.around("marks", [(feed,)]):
-            await marks.replace(self._rows, feed, stored, stored.marks.union(new))
+            await marks.replace(self._rows, feed, stored, merged)
         return await self.counts(feed)
 
 
@@ -140,8 +145,12 @@ def _is_fresh(marked: Marked, time_us: int) -> bool:
     return time_us > marked.all_us or time_us < marked.all_us > now_us()
 
 
-def _prints(group: Members) -> list[bytes]:
-    return prints_of(group.hits[:_COUNTED])
+async def _newest(reader: Reader, below: Edge | None = None) -> list[bytes]:
+    """One more than can be marked. It must not be short for a feed that is missing."""
+    hits, _, _ = await reader.take(Window(limits.MARKED_ITEMS + 1, below))
+    if reader.missing:
+        raise Unavailable(f"The feed {reader.missing[0]!r} cannot be reached.")
+    return prints_of(hits)
 
 
 def _unpack(token: str) -> bytes:
@@ -151,7 +160,7 @@ def _unpack(token: str) -> bytes:
     except Invalid:
         raise refusal from None
     whole = len(packed) % marks.PRINT_BYTES == 0
-    if not (whole and 0 < len(packed) <= _COUNTED * marks.PRINT_BYTES):
+    if not (whole and 0 < len(packed) <= limits.GROUP_MARK_ITEMS * marks.PRINT_BYTES):
         raise refusal
     if time_of(max(marks.split(packed))) > LATEST_US:
         raise refusal

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from rillfold import cursors, limits
 from rillfold.engines.contract import Hit, Window
-from rillfold.feeds.fields import texts_of, value_of
+from rillfold.feeds.fields import number_of, texts_of
 from rillfold.feeds.reader import CursorEdge, Edge, Reader, Taken, for_cursor, from_cursor
 from rillfold.feeds.types import Item
 from rillfold.social import shown
@@ -99,21 +99,20 @@ class Ranker:
             for n, weight in enumerate(ranking.reactions.values()):
                 terms.append((weight, counts[n * size : (n + 1) * size]))
         for field, weight in ranking.fields.items():
-            terms.append((weight, [_number(value_of(item.data, field)) for item in items]))
+            terms.append((weight, [_bounded(number_of(item.data, field)) for item in items]))
         for stat in ranking.stats:
             tags = texts_of(items, stat.field) if stat.field else [item.id for item in items]
             values = await self._read_stat(stat, list({tag for tag in tags if tag}))
-            terms.append((stat.weight, [_number(values.get(tag)) if tag else 0 for tag in tags]))
+            terms.append(
+                (stat.weight, [_bounded(values.get(tag) or 0) if tag else 0 for tag in tags])
+            )
         totals = [ranking.base] * size
         for weight, numbers in terms:
             totals = [total + weight * n for total, n in zip(totals, numbers, strict=True)]
         return totals
 
 
-def _number(value: object) -> float:
-    """True counts as 1, and what is not a number as 0."""
-    if not isinstance(value, int | float):
-        return 0
+def _bounded(value: float) -> float:
     return max(-limits.NUMBER_MAGNITUDE, min(value, limits.NUMBER_MAGNITUDE))
 
 
