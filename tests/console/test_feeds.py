@@ -87,6 +87,17 @@ def test_groups_and_notifications(tab, db):
     expect(tab.main).to_contain_text("Nothing is unseen.")
 
 
+def test_groups_of_items_that_lack_the_fields_show_what_they_have(tab, db):
+    db.feeds.add("plain", "post:17", {"title": "Hello"}, time="2026-01-01T12:00Z")
+    for actor, hour in [("ann", 14), ("bo", 16)]:
+        db.feeds.add(
+            "plain", actor, {"actor": actor, "object": "t1"}, time=f"2026-01-01T{hour}:00Z"
+        )
+    tab.open("feeds", feed="plain", kind="grouped", timezone="Asia/Tokyo")
+    expect(tab.main.locator(".feed p")).to_have_text(["bo t1", "ann t1", "post:17"])
+    expect(tab.main.locator(".feed .fields")).to_have_text("title Hello")
+
+
 def test_a_paused_feed_holds_still(tab, db):
     db.feeds.add("busy", "first")
     tab.open("feeds", feed="busy")

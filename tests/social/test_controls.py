@@ -83,6 +83,7 @@ def test_watchers_are_not_sent_what_their_feed_hides(db):
         assert [(u.kind, u.item.id) for u in told] == [("add", "shown"), ("remove", "shown")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", range(4))
 async def test_a_block_in_the_middle_of_a_follow_wins(adb, monkeypatch, step):
     calls = count()
@@ -244,6 +245,7 @@ def test_a_mute_looks_inside_a_list(db):
     assert all_ids(db.feeds, "f") == ["3", "1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("control", ["block", "mute", "unfollow"])
 async def test_a_watcher_is_not_sent_an_item_written_just_after_a_control(
     adb, monkeypatch, control

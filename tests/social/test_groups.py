@@ -98,6 +98,7 @@ def test_oversized_windows_are_split_and_no_item_is_lost(db, monkeypatch, seed):
     assert all(group.partial for group in groups if repeats[group.id] > 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_writes_between_pages_neither_repeat_nor_lose_an_item(db, seed):
     rng = random.Random(seed)

@@ -53,6 +53,7 @@ def test_stats_rank_items(db):
         ranked("empty", metric="palys")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_paging_shows_each_item_once_while_scores_move_and_items_come_and_go(db, seed):
     rng, ids = random.Random(seed), [str(n) for n in range(40)]

@@ -80,6 +80,7 @@ async def test_the_count_is_exact_under_any_interleaving(monkeypatch):
         assert await tallies.counts(rows, [(b"i", b"k")]) == [len(likers)], seed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fail_at", range(1, 11))
 async def test_others_finish_a_like_whose_writer_died(tmp_path, monkeypatch, fail_at):
     calls = count()
@@ -102,6 +103,7 @@ async def test_others_finish_a_like_whose_writer_died(tmp_path, monkeypatch, fai
         assert len((await reader.reactions.by_user("ann")).reactions) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("items", "likes"), [(1, 1), (60, 1), (2, 300)])
 async def test_likes_attach_in_two_engine_calls(adb, monkeypatch, items, likes):
     monkeypatch.setattr(journal, "LOOK_S", 3600)

@@ -27,7 +27,7 @@ def cli(tmp_path):
 
 @pytest.mark.slow
 def test_groups_and_marks_from_the_shell(cli):
-    assert r"like t 5 \x1b[2J, flo, ed and 2 others" in cli("grouped bo")
+    assert r"p4 like t 5 \x1b[2J, flo, ed and 2 others" in cli("grouped bo")
     assert "no time zone 'Mars'" in cli("grouped bo --timezone Mars", exit_code=1)
     assert "5 unseen, 5 unread" in cli("notifications bo")
     assert cli("mark bo seen --until 2") == "2 unseen, 5 unread"

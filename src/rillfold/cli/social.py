@@ -137,7 +137,7 @@ def _print_groups(
     if as_json:
         print_json(page)
         return
-    headers = ["time", *(page.groups[0].key if page.groups else ()), "items", "actors"]
+    headers = ["time", "newest", *(page.groups[0].key if page.groups else ()), "items", "actors"]
     headers += dict.fromkeys(kinds) if page.groups and page.groups[0].items else ()
     if isinstance(page, NotificationPage):
         note(badge(page.counts))
@@ -150,7 +150,8 @@ def _row(group: Group) -> list[Any]:
     if others := group.actor_count - len(group.actors):
         actors = f"{actors} and {some(others, 'other')}" if actors else some(others, "actor")
     key = ["" if value is None else value for value in group.key.values()]
-    row = [group.time, *key, group.count, actors, *(tallies(group.items[0]) if group.items else ())]
+    newest, reactions = (group.items[0].id, tallies(group.items[0])) if group.items else ("", [])
+    row = [group.time, newest, *key, group.count, actors, *reactions]
     if isinstance(group, Notification):
         row.append("read" if group.read else "unread" if group.seen else "unseen")
     return row

@@ -40,7 +40,7 @@ export function feedPage({ feed, cursor, only, viewer, reactions: kind }, act) {
 
   function groupRow(group) {
     const [first] = group.items;
-    const alone = !Object.keys(group.key).length;
+    const alone = Object.values(group.key).every((value) => value === null);
     const markRead = () => act("/v1/notifications/groups/read", [group.mark], { feed });
     const body = [
       alone ? [h("p", strong(first.id)), fields(first.data)] : sentence(actors(group), Object.values(group.key)),
@@ -98,8 +98,8 @@ const details = (...parts) => h("div.details", parts.filter(Boolean).map((part) 
 
 /** A subject, then a verb and what it was done to. */
 function sentence(subject, [verb, ...objects]) {
-  const given = objects.filter((object) => object !== undefined && object !== null);
-  return h("p", subject, " ", name(text(verb)), given.map((object) => [" ", strong(object)]));
+  const given = (part) => part !== undefined && part !== null;
+  return h("p", subject, given(verb) && [" ", name(text(verb))], objects.filter(given).map((object) => [" ", strong(object)]));
 }
 
 function actors({ actors, actor_count: count }) {

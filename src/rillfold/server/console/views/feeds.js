@@ -22,11 +22,12 @@ const SETTINGS = {
   reactions: ["Reaction", "like"],
   by: ["Group by", "verb, object"],
   window: ["Within", "1d"],
+  timezone: ["Time zone", "UTC"],
   actor: ["Actor field", "actor"],
   ranking: ["Ranking", '{\n  "half_life": "6h",\n  "reactions": {"like": 1}\n}'],
 };
 const REACTING = ["viewer", "reactions"];
-const GROUPING = ["by", "window", "actor"];
+const GROUPING = ["by", "window", "timezone", "actor"];
 const KINDS = new Map([
   ["", { label: "Newest", target: "/v1/feeds/items", takes: REACTING }],
   ["grouped", { label: "Grouped", target: "/v1/feeds/groups", takes: [...REACTING, ...GROUPING] }],
