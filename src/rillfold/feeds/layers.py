@@ -5,6 +5,7 @@ that can produce its name has another, in that rule's *layer*. So a rule can be 
 old one, switched to in one write, and dropped, and no other item is touched.
 """
 
+import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 
@@ -18,6 +19,8 @@ type CatchUp = Callable[[Collection[str]], Awaitable[bool]]
 
 SPACE = "feeds"
 ID_BYTES = 8
+BRIEF_READ_S = 1.0
+"""Replaced views stay for at least this long, so a quicker read need not check for a switch."""
 
 DIRECT = b"w"
 """Sorts above every layer's prefix, so that a direct item wins a tie."""
@@ -61,6 +64,7 @@ class Layers:
     FLOORS = prefixed(_ROW, _FLOOR)
 
     def __init__(self, columns: Sequence[Column]) -> None:
+        self.read_s = time.monotonic()
         self._owned = [
             (column[1:].decode(), layer)
             for column, _, value in columns

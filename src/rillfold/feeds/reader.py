@@ -1,5 +1,6 @@
 """Reading what a feed shows: the items of its sources, less what its controls hide."""
 
+import time
 from typing import Annotated, NamedTuple, cast
 
 from msgspec import Meta
@@ -8,7 +9,7 @@ from rillfold import cursors, limits
 from rillfold.engines.contract import Engine, Hit, Window
 from rillfold.feeds import fan_in, items
 from rillfold.feeds.controls import Sight
-from rillfold.feeds.layers import Layers, feed_of
+from rillfold.feeds.layers import BRIEF_READ_S, Layers, feed_of, read_layers
 from rillfold.feeds.types import Item, Page
 from rillfold.times import EARLIEST_US, LATEST_US
 
@@ -70,6 +71,19 @@ class Reader:
 
     async def take(self, window: Window) -> Taken:
         """Comes up short only at the end, or after passing `MUTED_RUN` muted items."""
+        while True:
+            taken = await self._take(window)
+            if not await self._was_overtaken():
+                return taken
+
+    async def _was_overtaken(self) -> bool:
+        """Whether a layer has been replaced, and so perhaps freed. If so, moves to the new ones."""
+        if time.monotonic() - self._layers.read_s < BRIEF_READ_S or not self._layers.shown:
+            return False
+        before, self._layers = self._layers, await read_layers(self._engine)
+        return not set(before.shown) <= set(self._layers.shown)
+
+    async def _take(self, window: Window) -> Taken:
         sight, wanted, size, passed = self._sight, window.limit, window.limit, 0
         hits: list[Hit] = []
         shown: list[Item] = []
