@@ -141,3 +141,11 @@ async def test_a_site_of_six_folders_puts_a_shard_on_each(disks, tmp_path):
             assert len((await db.cold.list()).blobs) == 1
             with pytest.raises(rillfold.Unavailable, match=r"Only 9 .* needs 12"):
                 await db.cold.put("blob", b"")
+
+
+async def test_a_range_that_is_ignored_does_not_pass_for_the_range(cold, monkeypatch):
+    """HTTP lets a proxy answer a range with the whole."""
+    await cold.put("blob", b"Hello, world")
+    monkeypatch.setattr("rillfold.operations.cold.span", lambda *_: None)
+    with pytest.raises(rillfold.Unsupported, match="Range"):
+        await cold.get("blob", 7, 12)

@@ -1,5 +1,7 @@
 """One suite for each kind of place, and cold storage on a real S3 server."""
 
+import asyncio
+
 import pytest
 
 import rillfold
@@ -7,6 +9,7 @@ from rillfold.cold.locations import open_place
 from rillfold.cold.prefixed import Prefixed
 from rillfold.cold.shards import STRIPE_BYTES
 from rillfold.drill.processes import LOOPBACK, free_port
+from tests.support.s3 import BUCKET, KEYS
 from tests.support.sites import noise
 
 slow = pytest.mark.slow
@@ -119,3 +122,39 @@ async def test_writes_go_on_when_an_object_store_refuses_the_keys(s3, disks, mon
 def test_a_bucket_without_keys_is_refused_before_any_client_exists():
     with pytest.raises(rillfold.Invalid, match="UNSET_ACCESS_KEY_ID"):
         open_place(f"s3://bucket?endpoint=http://{LOOPBACK}:{free_port()}&credentials=UNSET")
+
+
+@pytest.mark.parametrize("endpoint", ["me:hush@host", ":hush@host", "[hush", "host:hush"])
+def test_a_bad_endpoint_is_refused_and_not_repeated(endpoint, monkeypatch):
+    for name, value in KEYS.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(rillfold.Invalid, match="endpoint is written") as refusal:
+        open_place(f"s3://bucket?endpoint=http://{endpoint}&credentials=LOOPBACK")
+    assert "hush" not in str(refusal.value)
+
+
+@slow
+async def test_another_accounts_variables_neither_leak_nor_redirect(s3, monkeypatch):
+    async def overhear(reader, writer):
+        heard.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    heard = []
+    async with await asyncio.start_server(overhear, LOOPBACK) as other:
+        endpoint = f"http://{LOOPBACK}:{other.sockets[0].getsockname()[1]}"
+        monkeypatch.setenv("AWS_SESSION_TOKEN", "of-another-account")
+        for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+            monkeypatch.setenv(name, endpoint)
+        await open_place(s3.url()).put("file", b"data")
+        assert not heard
+        with pytest.raises(rillfold.Unavailable):
+            await open_place(s3.url().replace(s3.endpoint, endpoint)).read("file")
+    assert heard and b"of-another-account" not in b"".join(heard)
+
+
+@slow
+async def test_a_bucket_that_does_not_exist_is_down(s3, disks):
+    sites = [s3.url().replace(f"//{BUCKET}/", "//misspelt/"), *disks.sites[:2]]
+    async with rillfold.open_async(":memory:", sites=sites, background=False) as db:
+        assert "NoSuchBucket" in (await db.cold.status()).places[0].problem

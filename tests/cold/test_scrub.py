@@ -92,3 +92,26 @@ async def test_the_job_is_a_singleton_and_refills_a_site_that_is_back(
             await asyncio.sleep(0.02)
     job.cancel()
     assert len(disks.shards()) == 18
+
+
+@pytest.mark.parametrize("order", [(1, 2, 0), (0, 2, 1)])
+async def test_sites_named_in_another_order_move_nothing(cold, disks, order):
+    """If they did, two scrubs could each remove the copies that the other had kept."""
+    await cold.put("blob", data := noise(5000))
+    before, other = disks.shards(), Cold([disks.sites[n] for n in order]).upkeep
+    found = await other.scrub(None, None, quick=False)
+    assert (found.repaired, found.degraded, disks.shards()) == (0, 0, before)
+    shutil.rmtree(disks.sites[0])
+    assert (await other.scrub(None, None, quick=True)).repaired == 6
+    assert disks.shards() == before and await cold.get("blob") == data
+
+
+@slow
+async def test_shards_that_are_crowded_into_one_site_are_spread_again(cold, disks):
+    await cold.put("blob", b"data")
+    a, b, _ = disks.sites
+    shutil.copytree(a, b, dirs_exist_ok=True)
+    shutil.rmtree(a)
+    await cold.scrub(quick=True)
+    assert [len(disks.shards(site)) for site in disks.sites] == [6, 6, 6]
+    assert len({path.name for path in disks.shards()}) == 18

@@ -1,6 +1,7 @@
 """Puts and deletes that meet outages, crashes and each other."""
 
 import asyncio
+import errno
 import random
 import subprocess
 import time
@@ -10,8 +11,9 @@ import pytest
 
 import rillfold
 from rillfold import limits
-from rillfold.cold import layout, scrub, sites
+from rillfold.cold import folder, layout, mounts, scrub, sites
 from rillfold.cold.folder import Folder
+from rillfold.cold.prefixed import Prefixed
 from rillfold.cold.service import Cold
 from rillfold.cold.shards import STRIPE_BYTES
 from tests.support.server import COMMAND
@@ -267,3 +269,66 @@ async def test_transfers_are_limited_and_give_their_turn_back(cold, monkeypatch)
 def test_sites_that_would_not_be_three_are_refused(spelt, message):
     with pytest.raises(rillfold.Invalid, match=message):
         sites.Sites(spelt)
+
+
+@pytest.fixture
+def mounted(disks, monkeypatch):
+    """The sites that are mount points just now. Each is a disk, with a folder on it."""
+    monkeypatch.setattr(mounts, "FSTAB", disks.folder / "fstab")
+    monkeypatch.setattr(mounts, "ismount", lambda path: path in found)
+    found = set(disks.sites)
+    return found
+
+
+@slow
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_nothing_is_written_under_a_disk_that_is_not_mounted(disks, mounted, restarts):
+    a, b, _ = disks.sites
+    cold = Cold(folders := [site / "cold" for site in disks.sites])
+    await cold.put("blob", b"old")
+    if restarts:
+        mounts.FSTAB.write_text("".join(f"/dev/x {s} xfs nofail 0 2\n" for s in disks.sites))
+        cold = Cold(folders)
+    mounted -= {a, b}
+    with disks.hidden(a, b):
+        for call in (cold.put("blob", b"new"), cold.delete("blob"), cold.get("other")):
+            with pytest.raises(rillfold.Unavailable, match=f"{a} is not mounted"):
+                await call
+    mounted.add(b)
+    with disks.hidden(a):
+        assert (await cold.put("other", b"new")).shards == 12
+        assert (await cold.upkeep.scrub(None, None, quick=True)).degraded == 2
+        assert not a.exists()
+    mounted.add(a)
+    assert await Prefixed(cold, "").read("blob") == b"old"
+
+
+def test_only_real_mounts_above_a_folder_are_taken_from_fstab(tmp_path, mounted):
+    lines = [f"#/dev/x {tmp_path}/x xfs defaults", "", "/dev/x none swap sw"]
+    lines += [f"/dev/x {tmp_path}/x/my\\040disk/ xfs", f"/y {tmp_path}/x none rw,bind"]
+    mounts.FSTAB.write_text("\n".join(lines))
+    assert mounts.expected(tmp_path / "x/my disk/cold") == [tmp_path / "x/my disk"]
+    assert mounts.expected(tmp_path / "x/my disk 2") == []
+
+
+async def test_a_blob_can_be_deleted_from_full_disks(cold, disks, monkeypatch):
+    def write(self, run, target):
+        if any(run):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(self, run, target)
+
+    await cold.put("blob", b"data")
+    real = folder._Draft.write
+    monkeypatch.setattr(folder._Draft, "write", write)
+    assert (await cold.delete("blob")).unreached == [] and not disks.shards()
+
+
+@slow
+async def test_a_listing_outlasts_a_put_that_it_caught_unmarked(cold, disks, service):
+    for name in "ab":
+        await cold.put(name, b"old")
+    for path in set(disks.files()) - set(disks.shards()):
+        path.unlink()
+    await anext(listing := service.list())
+    await cold.put("b", b"newer")
+    assert [(blob.name, blob.size_bytes) async for blob in listing] == [("b", 5)]

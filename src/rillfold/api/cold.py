@@ -13,7 +13,7 @@ from rillfold.cold.layout import check_name
 from rillfold.cold.transfers import Download, OutOfRange, Upload
 from rillfold.cold.types import Blob, BlobPage, ColdStatus, Deleted, Scrubbed, Stored
 from rillfold.concurrency import in_thread
-from rillfold.errors import Conflict, Invalid, NotFound, Unavailable
+from rillfold.errors import Conflict, Invalid, NotFound, Unavailable, Unsupported
 from rillfold.operations import cold as ops
 lazy from rillfold.cold.folder import Folder
 lazy from rillfold.cold.scrub import add
@@ -147,7 +147,14 @@ class AsyncCold:
     ) -> Download:
         span = f"bytes={start}-{end - 1 if end else ''}" if start or end else None
         request = ops.Getting(check_name(name), span, version and f'"{version}"')
-        return await self._backend.call(ops.get_blob, request)
+        download = await self._backend.call(ops.get_blob, request)
+        if span and not download.partial and version in (None, download.blob.version):
+            await download.pieces.aclose()
+            raise Unsupported(
+                f"A range of {name!r:.100} was asked for, and all of it came."
+                " Have the proxy in between pass on the Range header."
+            )
+        return download
 
     async def _resumed(self, download: Download) -> AsyncGenerator[bytes]:
         """Asks for the rest after a failure, for as long as each try gets further."""
@@ -162,7 +169,7 @@ class AsyncCold:
                         yield piece
                 return
             except Unavailable:
-                if position == download.start:
+                if position in (download.start, download.end):
                     raise
             download = await self._begin(blob.name, position, download.end, blob.version)
 

@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from datetime import timedelta
 from typing import Any
-from urllib.parse import urlsplit
 
 from rillfold import limits, urls
 from rillfold.cold.place import Content, Entry, Place, check_path, gathered
@@ -22,6 +21,7 @@ READ_BYTES = 2 * limits.MIB
 SILENCE_S = 60
 
 _URL = re.compile(r"s3://([\w.-]+)(?:/([^?]*?))?/?(?:\?(.*))?", re.IGNORECASE)
+_ENDPOINT = re.compile(r"(https?)://((?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::\d{1,5})?)(?:/[\w./-]*)?")
 _RETRIES: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}
 
 
@@ -39,10 +39,14 @@ class Bucket(Place):
                 " AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, not in its URL."
             )
         given = urls.options(match[3] or "", ["endpoint", "region", "credentials"], "bucket")
-        config: dict[str, Any] = _keys(given.pop("credentials", "AWS")) | given
-        endpoint = urlsplit(given.get("endpoint", "https://aws"))
-        if endpoint.scheme not in ("http", "https") or not endpoint.hostname or endpoint.username:
+        keys = _keys(given.pop("credentials", "AWS"))
+        if not (endpoint := _ENDPOINT.fullmatch(given.get("endpoint", "https://aws"))):
             raise Invalid("A bucket's endpoint is written http://HOST:PORT or https://HOST.")
+        # obstore fills in from the AWS_ variables whatever is left out. So it would send another
+        # account's session token with these keys, and prefer AWS_ENDPOINT_URL_S3 to `endpoint`.
+        config: dict[str, Any] = {"credential_provider": lambda: keys, **given}
+        if "endpoint" in given:
+            config["aws_endpoint_url_s3"] = given["endpoint"]
         try:
             from obstore.exceptions import BaseError
             from obstore.store import S3Store
@@ -50,13 +54,13 @@ class Bucket(Place):
             raise Unsupported("Object stores need `pip install 'rillfold[cold]'`.") from None
         self.location, self._error = location, BaseError
         client: Any = {
-            "allow_http": endpoint.scheme == "http",
+            "allow_http": endpoint[1] == "http",
             "connect_timeout": timedelta(seconds=3),
             "read_timeout": timedelta(seconds=SILENCE_S),
             "timeout": timedelta(days=1),
         }
         prefix = check_path(match[2]) if match[2] else None
-        self._address = (f"{endpoint.netloc}/{match[1]}".lower(), f"/{prefix or ''}")
+        self._address = (f"{endpoint[2]}/{match[1]}".lower(), f"/{prefix or ''}")
         with self._failing():
             self._store = S3Store(
                 match[1], prefix=prefix, client_options=client, retry_config=_RETRIES, **config
@@ -147,20 +151,20 @@ class Bucket(Place):
         try:
             yield
         except (self._error, OSError) as error:
-            if name and isinstance(error, FileNotFoundError):
+            if name and isinstance(error, FileNotFoundError) and "NoSuchBucket<" not in str(error):
                 raise NotFound(f"There is no file {name} in {self.location}.") from None
             raise Unavailable(f"{self.location}: {_cause(str(error))}.") from None
 
 
 def _keys(name: str) -> dict[str, Any]:
     """With keys given, obstore does not go looking for others at a cloud's metadata service."""
-    fields = ["access_key_id", "secret_access_key", "session_token"]
+    fields = ["access_key_id", "secret_access_key"]
     found = {field: os.environ.get(f"{name}_{field.upper()}") for field in fields}
-    if not (found["access_key_id"] and found["secret_access_key"]):
+    if not all(found.values()):
         raise Invalid(
             f"An object store needs keys: set {name}_ACCESS_KEY_ID and {name}_SECRET_ACCESS_KEY."
         )
-    return {field: value for field, value in found.items() if value}
+    return found | {"token": os.environ.get(f"{name}_SESSION_TOKEN") or None, "expires_at": None}
 
 
 def _cause(message: str) -> str:

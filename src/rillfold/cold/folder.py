@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rillfold import limits
+from rillfold.cold import mounts
 from rillfold.cold.place import Content, Entry, Place, check_path, gathered
 from rillfold.concurrency import in_thread
 from rillfold.errors import NotFound, Unavailable
@@ -36,6 +37,7 @@ class Folder(Place):
         self.location = str(self.root)
         # Its own threads, so that a disk that hangs holds up nothing else.
         self._threads = ThreadPoolExecutor(THREADS, "rillfold-folder")
+        self._mounts: list[Path] | None = None
 
     async def put(self, name: str, content: Content) -> builtins.list[str]:
         target = self.root / check_path(name)
@@ -119,8 +121,14 @@ class Folder(Place):
                     path.unlink()
 
     async def _run[Result](self, work: Callable[[], Result]) -> Result:
+        def if_mounted() -> Result:
+            if self._mounts is None:
+                self._mounts = mounts.expected(self.root)
+            mounts.require(self._mounts)
+            return work()
+
         try:
-            return await in_thread(work, self._threads)
+            return await in_thread(if_mounted, self._threads)
         except OSError as error:
             raise Unavailable(f"{self.location}: {error.strerror or error}.") from error
 

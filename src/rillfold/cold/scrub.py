@@ -68,7 +68,7 @@ class Scrub:
     def _is_in_order(self, survey: Survey) -> bool:
         if (mark := survey.mark) is None or _is_spent(mark):
             return False
-        homes = self._sites.homes(survey.name)
+        homes = self._sites.homes_of(survey, mark.version)
         expected: set[tuple[Place, str, int | None]] = {(p, mark.version, None) for p in homes}
         if mark.size_bytes is not None:
             expected |= {(place, mark.version, shard) for shard, place in enumerate(homes)}
@@ -116,7 +116,7 @@ class Scrub:
                     await self._pace.spend(len(piece) * (1 + 2 * len(wanted) // SHARDS))
                     yield piece
 
-        homes, down = dict(enumerate(self._sites.homes(survey.name))), dict(survey.down)
+        homes, down = dict(enumerate(self._sites.homes_of(survey, version))), dict(survey.down)
         async with aclosing(Reader(self._sites, survey, version)) as reader:
             await reader.open()
             await self._pace.spend(FILE_BYTES * len(reader.cursors))

@@ -86,9 +86,13 @@ class Cold:
         if (mark := survey.mark) and mark.version == version:
             size_bytes = mark.size_bytes or 0
         else:
-            reader = Reader(self.sites, survey, version)
-            async with aclosing(reader):
-                await reader.open()
+            try:
+                async with aclosing(Reader(self.sites, survey, version)) as reader:
+                    await reader.open()
+            except Unreadable, Unavailable:
+                if (later := await self.sites.survey(survey.name)).version == version:
+                    raise
+                return await self._describe(later)
             size_bytes = reader.label.size_bytes
         return _blob(survey.name, version, size_bytes, survey.count(version))
 

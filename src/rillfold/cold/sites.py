@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from pathlib import PurePath
@@ -68,6 +69,21 @@ class Sites:
         each = SHARDS // SITES
         sites = [self.sites[(shard // each + turn) % SITES] for shard in range(SHARDS)]
         return [site[(shard + turn // SITES) % len(site)] for shard, site in enumerate(sites)]
+
+    def homes_of(self, survey: Survey, version: str) -> list[Place]:
+        """The same share for each place, with as few shards moved as that allows.
+
+        So processes that name the sites in different orders do not undo each other's work.
+        """
+        usual = self.homes(survey.name)
+        room, homes = Counter(usual), dict[int, Place]()
+        held = [(shard, held.place) for shard, held in survey.shards(version)]
+        held.sort(key=lambda pair: pair[1] is not usual[pair[0]])
+        for shard, place in (*held, *enumerate(usual), *itertools.product(range(SHARDS), room)):
+            if shard not in homes and room[place]:
+                homes[shard] = place
+                room[place] -= 1
+        return [homes[shard] for shard in range(SHARDS)]
 
     def require(self, name: str, down: dict[Place, str], shards: int) -> None:
         if (reach := sum(place not in down for place in self.homes(name))) < shards:
@@ -176,7 +192,9 @@ class Sites:
     ) -> None:
         """Only a mark's path is ever read. Its text is for people."""
         path = layout.mark_path(survey.name, version, size_bytes)
-        text = msgspec.json.encode({"name": survey.name, "size_bytes": size_bytes}) + b"\n"
+        said = {"name": survey.name, "size_bytes": size_bytes}
+        # A delete must work on a full disk.
+        text = b"" if size_bytes is None else msgspec.json.encode(said) + b"\n"
         await self.each(lambda place: place.put(path, text), survey.down, places)
 
     async def remove(self, held: Collection[Held], down: dict[Place, str]) -> int:
