@@ -1,5 +1,8 @@
 """Rules and their history, on every engine and through a server."""
 
+import datetime
+import decimal
+import enum
 import json
 import uuid
 
@@ -155,3 +158,13 @@ def test_the_commands_print_what_http_returns(server, key):
     assert "Too slow" in command("flags", "history", key).stdout
     assert key in command("flags", "on", key[:-1], check=False).stderr
     assert "feeds" in command("features").stdout
+
+
+def test_what_a_rule_can_name_an_attribute_can_match(flags, key):
+    plan = enum.Enum("Plan", {"PAID": "paid", "FREE": "free"})
+    for value in (uuid.uuid4(), plan.PAID, datetime.date(2026, 1, 2), decimal.Decimal("1.5")):
+        flags.set(key, where={"a": value})
+        assert flags.enabled(key, attributes={"a": value})
+        assert flags.evaluate(key, attributes={"a": [value]}).enabled
+    for other in (plan.FREE, object(), {"a": 1}, None):
+        assert not flags.enabled(key, attributes={"a": other})

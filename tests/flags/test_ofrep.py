@@ -84,3 +84,12 @@ def test_errors_have_the_protocols_shape(keyed, body, code):
         reply = keyed.request("POST", path, body, READER)
         assert reply.status == 400
         assert reply.json == named | {"errorCode": code, "errorDetails": reply.json["errorDetails"]}
+
+
+def test_an_empty_user_is_nobody_in_every_interface(server):
+    assert partition("anonymous", "") < 255
+    server.request("PUT", "/v1/flags/anonymous", {"partitions": 255})
+    assert server.request("GET", "/v1/flags/anonymous/evaluate?user=").json["enabled"] is False
+    context = {"context": {"targetingKey": ""}}
+    reply = server.request("POST", "/ofrep/v1/evaluate/flags/anonymous", context)
+    assert reply.json["errorCode"] == "TARGETING_KEY_MISSING"

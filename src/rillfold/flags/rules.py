@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 lazy from uuid import UUID
 
+import msgspec
 from xxhash import xxh3_64_intdigest
 
 from rillfold.errors import Invalid, NotFound, suggestion
@@ -28,7 +29,14 @@ def as_text(value: object) -> str | None:
         return "true" if value else "false"
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return str(value) if isinstance(value, int | float) else None
+    if isinstance(value, int | float):
+        return str(value)
+    if value is None or isinstance(value, (dict, *_SEVERAL)):
+        return None
+    try:  # A UUID, an enum or a date has the text that it would have in a rule.
+        return as_text(msgspec.to_builtins(value))
+    except TypeError:
+        return None
 
 
 def as_user(user: object) -> str | None:

@@ -85,7 +85,8 @@ async def get_flag(store: Store, request: FlagRef) -> Flag:
 async def evaluate_flag(store: Store, request: Context) -> Evaluation:
     """Tell whether a flag is on for a user, and by which rule."""
     rule = find((await store.journal.mirror.current()).rules, checks.label(request.key, "flag"))
-    return Evaluation(request.key, *rule.decide(request.user, request.server, request.attributes))
+    decision = rule.decide(as_user(request.user), request.server, request.attributes)
+    return Evaluation(request.key, *decision)
 
 
 @operation("PUT", "/v1/flags/{key}", body="rules", headers=KEY_HEADER)
