@@ -2,12 +2,14 @@ import json
 
 import pytest
 
+from rillfold.feeds import reader
 from rillfold.streams import undo
 
 
 @pytest.fixture(autouse=True)
 def no_pause_for_readers(monkeypatch):
-    monkeypatch.setattr(undo, "BRIEF_READ_S", 0)
+    for module in (undo, reader):
+        monkeypatch.setattr(module, "BRIEF_READ_S", 0)
 
 
 @pytest.fixture

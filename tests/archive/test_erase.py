@@ -8,8 +8,10 @@ import pytest
 import rillfold
 from rillfold import limits
 from rillfold.errors import Invalid, TooLarge
+from rillfold.logs.contract import Record
 from rillfold.streams import sweeper
 from rillfold.streams.archive.shelf import Shelf
+from rillfold.streams.exclusions import Exclusions
 from tests.support.archives import (
     USERS,
     VIEWS,
@@ -189,3 +191,44 @@ async def test_a_query_that_an_erasure_overtakes_starts_over(adb, monkeypatch):
     before_each_call(monkeypatch, adb.backend.store.engine, erase_first)
     assert (await adb.stats.query("s", "n")).rows[0].value == len(others(sent))
     assert not due
+
+
+async def test_a_feed_read_that_an_erasure_overtakes_starts_over(adb, monkeypatch):
+    await adb.streams.define("s", {"time": "t", "feeds": [{"feed": "all", "id": "{k}"}]})
+    await adb.streams.send("s", sent := events(1, 20, EVERYONE), wait=True)
+    due = True
+
+    async def erase_first(kind, method, space):
+        nonlocal due
+        if due and (kind, space) == ("sets", "feeds"):
+            due = False
+            await adb.streams.erase("s", {"user": SECRET})
+
+    before_each_call(monkeypatch, adb.backend.store.engine, erase_first)
+    assert len((await adb.feeds.read("all", limit=50)).items) == len(others(sent))
+    assert not due
+
+
+@pytest.mark.parametrize(
+    ("payload", "goes"),
+    [
+        (rb'{"user": "Jos\u00e9", "bio": "cut \ud83d"}', True),
+        (rb'{"bio": "5\" tall", "user": "a\/\"b\"", ', True),
+        (b"No mailbox for ann@example.org.", True),
+        (rb'{"user": "Jos\u00e9e", "bio": "\ud83d"}', False),
+        (b"No mailbox for joann@example.org.", False),
+    ],
+)
+def test_a_record_that_is_not_json_goes_however_it_spells_the_value(payload, goes):
+    blank = Exclusions()
+    rule = blank.widened([], {"user": map(blank.hash, ["José", 'a/"b"', "ann@example.org"])})
+    assert (rule.strike_record(Record(0, 0, payload), foreign=True) is None) == goes
+
+
+def test_a_mistyped_field_is_not_taken_for_an_erasure(db):
+    db.streams.define("s", COUNT)
+    db.streams.send("s", [{"t": 0, "user": "ann", "email": SECRET}, {"t": 0, "user": "bo"}])
+    with pytest.raises(Invalid, match=r"No event of 's' has a field 'emial'.*1 event"):
+        db.streams.erase("s", {"emial": SECRET})
+    assert [db.streams.erase("s", {"email": SECRET}).events for _ in range(2)] == [1, 0]
+    assert db.streams.erase("s", {"phone": "555-0100"}).events == 0

@@ -11,7 +11,10 @@ from rillfold.errors import Invalid
 from rillfold.streams.types import SHORT_ID, Load
 from rillfold.tables import printable
 
-ELSEWHERE = "Other regions have yet to rebuild their share. Run this again to see it finished."
+ELSEWHERE = (
+    "It is not finished: another region, or a program that has one of the stream's aggregates, has"
+    " yet to rebuild its share. Run this again to see it finished."
+)
 
 
 @click.command()

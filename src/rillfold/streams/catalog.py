@@ -116,6 +116,11 @@ class Stream(Struct, frozen=True, dict=True, kw_only=True):
         source = self.definition.source
         return self.topic if source is None else Topic(source, 0, foreign=True)
 
+    @property
+    def starts_row(self) -> bytes:
+        """Where each region notes how much its log has dropped, which no other can see."""
+        return self.id + b"starts"
+
     @cached_property
     def fed(self) -> list[bytes]:
         """The views that fold `input`. Those of an earlier source stand still until replaced."""

@@ -6,11 +6,12 @@ it does not matter which of these came first. It knows an erased value only by i
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from hashlib import blake2b
 from typing import Self
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 from msgspec.structs import replace
 
 from rillfold.logs.contract import Fetched, Record
@@ -19,6 +20,7 @@ from rillfold.streams.events import Events
 from rillfold.streams.records import Batch
 
 _WORD = re.compile(r"[\w.@+-]+")
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 
 
 class Exclusions(Struct, frozen=True, dict=True, omit_defaults=True):
@@ -79,10 +81,18 @@ class Exclusions(Struct, frozen=True, dict=True, omit_defaults=True):
         """A user's record that is no event has no fields, so any word or quoted text counts."""
         if sources.fault(record.payload) is None:
             return bool(self.matches(Events(sources.as_batch(record).body, 1, self._fields)))
-        text = record.payload.decode(errors="replace")
-        pieces = set(map(self.hash, {*text.split('"'), *_WORD.findall(text)}))
+        pieces = set(map(self.hash, _pieces(record.payload.decode(errors="replace"))))
         return any(not pieces.isdisjoint(hashes) for hashes in self.erased.values())
 
     @cached_property
     def _fields(self) -> frozenset[str]:
         return frozenset(self.erased)
+
+
+def _pieces(text: str) -> set[str]:
+    words = _WORD.findall(text)
+    pieces = {*text.split('"'), *words, *(word.strip(".") for word in words)}
+    for quoted in _QUOTED.findall(text):
+        with suppress(DecodeError):
+            pieces.add(json.decode(quoted, type=str))
+    return pieces

@@ -1,6 +1,6 @@
 """Working out what a new definition changes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -25,6 +25,18 @@ class History(NamedTuple):
     region: str
     shelved: Collection[bytes] = ()
     """The sources of which the archive has all that the log has dropped."""
+    dropped_elsewhere: Mapping[bytes, int] = {}
+    """Where the sources of other regions start, if not at 0."""
+
+    def elsewhere(self) -> set[bytes]:
+        """The sources that only other regions can read."""
+        positions = (item for made in self.progress for item in made.positions.items())
+        found = {source for source, position in positions if position.region != self.region}
+        return found.difference(extent.source for extent in self.extents)
+
+    def dropped(self) -> dict[bytes, int]:
+        """Where each source starts that has dropped records."""
+        return {**self.dropped_elsewhere, **{e.source: e.start for e in self.extents if e.start}}
 
     def targets(self) -> dict[bytes, int]:
         """Where new views must get to, in this region's log and in every other region's."""
@@ -36,7 +48,7 @@ class History(NamedTuple):
         return targets
 
     def is_trimmed(self) -> bool:
-        return any(extent.start and extent.source not in self.shelved for extent in self.extents)
+        return any(source not in self.shelved for source in self.dropped())
 
     def has_lost_log(self) -> bool:
         sources = {extent.source for extent in self.extents}

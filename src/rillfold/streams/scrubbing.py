@@ -28,6 +28,8 @@ class Census(NamedTuple):
     """Those that have one of the values in the field, copies included."""
     mentions: int
     """Other events that have the text of one somewhere."""
+    has_field: bool
+    """Whether any event has the field at all."""
 
 
 async def scrub_log(log: Log, catalog: Catalog, stream: Stream) -> bool:
@@ -58,19 +60,22 @@ async def take_census(
 
     def count(fetched: Fetched) -> Census:
         events = mentions = 0
+        has_field = False
         foreign = stream.input.foreign
         for record in stream.exclusions.strike_all(fetched, foreign=foreign).records:
             batch = sources.as_batch(record) if foreign else Batch.decode(record.payload)
             lines = batch.lines()
-            matches = rule.matches(Events(lines, batch.count, frozenset([field])))
+            matches = rule.matches(parsed := Events(lines, batch.count, frozenset([field])))
+            has_field = has_field or any(value is not None for value in parsed.column(field))
             events += len(matches)
             if present := [spelling for spelling in spellings if spelling in lines]:
                 others = (line for n, line in enumerate(lines.split(b"\n")) if n not in matches)
                 mentions += sum(any(map(line.__contains__, present)) for line in others)
-        return Census(events, mentions)
+        return Census(events, mentions, has_field)
 
     counts = [await in_thread(partial(count, part)) async for part in _all(read, stream, extents)]
-    return Census(sum(c.events for c in counts), sum(c.mentions for c in counts))
+    events, mentions = sum(c.events for c in counts), sum(c.mentions for c in counts)
+    return Census(events, mentions, any(c.has_field for c in counts))
 
 
 async def _all(read: Read, stream: Stream, extents: list[Extent]) -> AsyncIterator[Fetched]:

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 import msgspec
 
 from rillfold.engines.contract import Cell, Engine, Slice
 from rillfold.engines.purge import purge_rows
+from rillfold.errors import RillfoldError
 from rillfold.feeds.service import Feeds
 from rillfold.logs.contract import Log, Topic
 from rillfold.series import expiry as series_expiry
@@ -108,6 +110,16 @@ class Sweeper:
                     self._layer_floors[view.id] = floor_us
         if "log" in keep_us:
             await self._trim_log(stream.name)
+        if self._engine.region:
+            await self._note_starts(stream)
+
+    async def _note_starts(self, stream: Stream) -> None:
+        # A user's topic may be missing or closed to us here, which must not stop the sweep.
+        with suppress(RillfoldError):
+            [extents] = await self._log.extents([stream.input])
+            row = stream.starts_row
+            cells: list[Cell] = [(row, e.source, e.start, b"", 0) for e in extents if e.start]
+            await self._engine.rows.write(SPACE, cells)
 
     async def _trim_log(self, name: str) -> None:
         """Never past what every view and the archive have, by the very latest definition."""

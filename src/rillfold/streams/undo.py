@@ -20,7 +20,8 @@ from msgspec.structs import replace
 from rillfold import limits
 from rillfold.engines.contract import Cell, Engine, Slice
 from rillfold.engines.purge import pages, purge_rows
-from rillfold.errors import Conflict, TooLarge
+from rillfold.errors import Conflict, Invalid, TooLarge
+from rillfold.feeds import layers
 from rillfold.feeds.live import mailbox
 from rillfold.streams import copies, loads, revision, scrubbing, sweeper
 from rillfold.streams.catalog import SPACE, Stream
@@ -30,8 +31,7 @@ from rillfold.times import now_us
 lazy from rillfold.streams.service import Streams
 
 HASH_BYTES = 16
-BRIEF_READ_S = 1.0
-"""An erasure leaves the old views for this long, so a quicker read need not check for one."""
+BRIEF_READ_S = layers.BRIEF_READ_S
 _CLEARED, _CHECKED = b"cleared", b"checked"
 
 
@@ -59,6 +59,11 @@ class Undo:
         extents = (await self._streams.history(stream)).extents
         read = self._streams.folder.fetch
         census = await scrubbing.take_census(read, stream, [*extents], field, texts)
+        if census.mentions and not census.has_field and field not in known.erased:
+            raise Invalid(
+                f"No event of {stream.name!r} has a field {field!r}, but the value is elsewhere in"
+                f" {_some(census.mentions, 'event')}. Check the field's name. Nothing was erased."
+            )
         if hashes:  # Retention may have come by meanwhile.
             await self._require_history(stream, "erase from it")
         cells: list[Cell] = [(_erased_row(stream), h + field.encode(), 0, b"", 0) for h in hashes]
@@ -68,7 +73,7 @@ class Undo:
         return Erased(census.events, await self._unreached(stream, texts, census.mentions), done)
 
     async def finish(self, stream: Stream, *, anyway: bool = False) -> bool:
-        """Does what is left of all that was asked. False if that waits for other regions."""
+        """Does what is left of all that was asked. False if that waits for other processes."""
         async with self._turns.setdefault(stream.id, asyncio.Lock()):
             while True:
                 stream = await self._catalog.same(stream)
@@ -84,7 +89,8 @@ class Undo:
                     if not checked and now_us() - cleared[0] >= sweeper.GRACE_US:
                         await self._clear(stream, first=False)
                         await self._engine.rows.write(SPACE, [(*places[1], 0, b"", 0)])
-                    return True
+                    elsewhere = (await self._streams.history(stream)).elsewhere()
+                    return await self._streams.archiver.is_rewritten(stream, elsewhere)
                 await self._streams.settle(stream)
                 latest = await self._catalog.same(stream)
                 if latest.rebuilding and latest.stamp == stream.stamp:
@@ -103,6 +109,7 @@ class Undo:
         if erased or not first:
             await purge_rows(self._engine, copies.SPACE, stream.id)
         if erased:
+            await streams.announce(stream.name)  # Whoever switched may have died before that.
             await asyncio.sleep(BRIEF_READ_S)
             found |= await streams.sweeper.free_unused(stream)
             await _discard_posts(self._engine)
@@ -147,7 +154,9 @@ class Undo:
             add("Copies of the archive", "Warehouses' tables, and a bucket's old versions.")
             for site in await self._streams.shelves.of(stream).stragglers():
                 add(f"The site {site}", "It was down. The next scrub of cold storage clears it.")
-        if strangers := await self._streams.archiver.strangers(stream):
+        history = await self._streams.history(stream)
+        sources = {extent.source for extent in history.extents} | history.elsewhere()
+        if strangers := await self._streams.archiver.strangers(stream, sources):
             add(f"{_some(strangers, 'file')} in the archive", "This store did not write them.")
         for place in stream.former_archives:
             add(f"The former archive in {place}", "Delete its files.")

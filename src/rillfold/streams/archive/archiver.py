@@ -7,7 +7,7 @@ same names: a crash, a rebuild or two writers at once never show a reader an eve
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from weakref import WeakValueDictionary
@@ -20,11 +20,11 @@ from rillfold.logs.contract import Extent, Fetched, Log, Record
 from rillfold.streams.archive import attempts
 from rillfold.streams.archive.days import make_files
 from rillfold.streams.archive.shelf import Segment, Shelf, Shelves, segment_of
-from rillfold.streams.catalog import SPACE, Catalog, Stream
+from rillfold.streams.catalog import SPACE, Archive, Catalog, Stream
 from rillfold.streams.folder import Folder
 from rillfold.streams.progress import Position, progress_cells, read_progress
 from rillfold.streams.records import Batch
-from rillfold.times import now_us
+from rillfold.times import SECOND, now_us
 
 CUTS = "cuts"
 SEGMENT_BYTES = 32 * limits.MIB
@@ -59,6 +59,7 @@ class Archiver:
                 " stream. Move them away, or archive to another place."
             )
         await shelf.probe()
+        await self._note_punctual(stream.archive, now_us())
 
     async def catch_up(self, stream: Stream, *, flush: bool) -> None:
         """Archives what is due, or with `flush` all that is acknowledged."""
@@ -67,18 +68,38 @@ class Archiver:
         # Only to save work.
         async with self._turns.setdefault(stream.id, asyncio.Lock()):
             while (stream := await self._catalog.same(stream)).archive:
+                began_us = now_us()
                 if await self._catch_up(stream, flush):
+                    await self._note_punctual(stream.archive, began_us)
                     return
 
-    async def strangers(self, stream: Stream) -> int:
-        """How many files in the archive's place are of no segment that the stream knows."""
+    async def lags_s(self) -> dict[str, float]:
+        """For each stream with an archive, how long ago that last had all that was due."""
+        archives = {s.name: s.archive for s in await self._catalog.all() if s.archive}
+        places = [_punctual(archive, self._engine.region) for archive in archives.values()]
+        noted = zip(archives, await self._engine.rows.get(SPACE, places), strict=True)
+        return {name: max(0, now_us() - note[0]) / SECOND for name, note in noted if note}
+
+    async def is_rewritten(self, stream: Stream, sources: Iterable[bytes]) -> bool:
+        """Whether no file of these sources is left from an earlier view."""
+        if stream.archive is None:
+            return True
+        shelf = self._shelves.of(stream)
+        [progress] = await read_progress(self._engine, [shelf.view_id])
+        return not any([await shelf.segments(s, progress.at(s).offset, 1) for s in sources])
+
+    async def strangers(self, stream: Stream, sources: Iterable[bytes]) -> int:
+        """How many files in the archive's place are of no known segment of these sources."""
         if stream.archive is None:
             return 0
         shelf = self._shelves.of(stream)
         files = await shelf.files()
-        [extents] = await self._log.extents([stream.input])
-        own = {s.name for extent in extents for s in await shelf.segments(extent.source)}
+        own = {segment.name for source in sources for segment in await shelf.segments(source)}
         return sum(segment_of(name) not in own for name in files)
+
+    async def _note_punctual(self, archive: Archive, at_us: int) -> None:
+        place = _punctual(archive, self._engine.region)
+        await self._engine.rows.write(SPACE, [(*place, at_us, b"", 0)])
 
     async def _catch_up(self, stream: Stream, flush: bool) -> bool:
         """False if the archive was redefined meanwhile."""
@@ -206,3 +227,8 @@ def _is_due(stream: Stream, records: Sequence[Record]) -> bool:
     """A user's record may be dated in the future, and must not wait for that."""
     rule = stream.definition.archive
     return not (rule and records) or abs(now_us() - records[0].time_us) >= rule.every_us
+
+
+def _punctual(archive: Archive, region: str) -> tuple[bytes, bytes]:
+    """The cell whose stamp is when a region last had nothing due."""
+    return archive.shelf + b"punctual", b"@" + region.encode()

@@ -21,7 +21,7 @@ from rillfold.cold.place import Place
 from rillfold.concurrency import in_thread
 from rillfold.engines.contract import Cell, Engine, Slice
 from rillfold.errors import NotFound, Unavailable, Unreadable
-from rillfold.logs.contract import Extent, Fetched
+from rillfold.logs.contract import Fetched
 from rillfold.streams.catalog import SPACE, Stream
 from rillfold.streams.revision import History
 
@@ -71,12 +71,18 @@ class Shelves:
         return Shelf(self._engine, place, stream.name, archive.shelf, archive.view, inherited)
 
     async def vouch(self, stream: Stream, history: History) -> History:
-        """Adds the sources whose dropped records are all in files that are still there."""
+        """Adds what other regions have dropped, and the sources whose dropped records are all in
+        files that are still there."""
+        if elsewhere := history.elsewhere():
+            [noted] = await self._engine.rows.read(SPACE, [Slice(stream.starts_row)])
+            starts = {source: start for source, start, _ in noted if source in elsewhere}
+            history = history._replace(dropped_elsewhere=starts)
         if not (stream.archive and history.is_trimmed()):
             return history
         shelf = self.of(stream)
         files = await shelf.files("_log")
-        shelved = [e.source for e in history.extents if await shelf.reaches(e, files)]
+        dropped = history.dropped().items()
+        shelved = [source for source, start in dropped if await shelf.reach(source, files) >= start]
         return history._replace(shelved=shelved)
 
 
@@ -116,12 +122,13 @@ class Shelf:
             for end, first, start in columns
         ]
 
-    async def reaches(self, extent: Extent, files: Collection[str]) -> bool:
+    async def reach(self, source: bytes, files: Collection[str]) -> int:
+        """The offset before which these files have every record."""
         offset = 0
-        for segment in await self.segments(extent.source):
+        for segment in await self.segments(source):
             if segment.start == offset and segment.log_file in files:
                 offset = segment.end
-        return offset >= extent.start
+        return offset
 
     async def stragglers(self) -> list[str]:
         """What was down as files were replaced, and so may still have what they held before."""
