@@ -3,14 +3,16 @@
 import random
 import re
 import sqlite3
-import time
 from compression import zstd
 from contextlib import closing, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import duckdb
 import pyarrow.parquet as pq
 
+from rillfold.streams import sweeper
+from rillfold.times import SECOND, now_us
 from tests.support.paging import all_items
 
 USERS = ["ann", "bo", "cy", "di"]
@@ -86,8 +88,8 @@ def answers(db, stream="s", users=USERS):
 def expire_log(db, stream="s"):
     """For a stream with `retention.log = "1s"`."""
     db.streams.wait(stream)
-    time.sleep(1.01)
-    db.streams.sweep()
+    with patch.object(sweeper, "now_us", lambda: now_us() + 2 * SECOND):
+        db.streams.sweep()
 
 
 def traces(text, *folders):

@@ -164,7 +164,7 @@ class Application:
         return Response(_encode({"status": "ready"}))
 
     async def _metrics(self, call: Call) -> Response:
-        return Response(metrics.render(self._store), media_type=metrics.MEDIA_TYPE.encode())
+        return Response(await metrics.render(self._store), media_type=metrics.MEDIA_TYPE.encode())
 
     async def _openapi(self, call: Call) -> Response:
         return Response(_openapi_document())

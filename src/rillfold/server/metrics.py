@@ -1,7 +1,9 @@
 """Prometheus metrics. With several workers, they are added up through files."""
 
+import asyncio
 import math
 import os
+from contextlib import suppress
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -14,10 +16,13 @@ from prometheus_client import (
     multiprocess,
 )
 
+from rillfold.errors import RillfoldError
 from rillfold.operations.store import Store
 from rillfold.server import health_metrics
 
 MEDIA_TYPE = CONTENT_TYPE_LATEST
+LOOK_S = 1.0
+"""How long a scrape waits for the store. In an outage it must still answer."""
 
 REQUESTS = Counter("rillfold_requests", "HTTP requests answered.", ["operation", "status"])
 DURATIONS = Histogram(
@@ -34,6 +39,12 @@ _LAG = Gauge(
     ["stream"],
     multiprocess_mode="livemostrecent",
 )
+_ARCHIVE_LAG = Gauge(
+    "rillfold_archive_lag_seconds",
+    "Since a stream's archive last had every event that was due.",
+    ["stream"],
+    multiprocess_mode="livemostrecent",
+)
 _DEAD_LETTERS = Gauge(
     "rillfold_dead_letters",
     "Records of a stream's source that could not be read.",
@@ -47,9 +58,17 @@ _MEMBERS = Gauge(
     multiprocess_mode="livemostrecent",
 )
 _streams_seen: set[str] = set()
+_archives_seen: set[str] = set()
 
 
-def render(store: Store) -> bytes:
+async def render(store: Store) -> bytes:
+    with suppress(RillfoldError, TimeoutError):
+        lags_s = (
+            await asyncio.wait_for(store.streams.archiver.lags_s(), LOOK_S) if store.log else {}
+        )
+        _archives_seen.update(lags_s)
+        for stream in _archives_seen:
+            _ARCHIVE_LAG.labels(stream).set(lags_s.get(stream, 0))
     health_metrics.update(store)
     lags = store.streams.background.lags if store.log else {}
     _streams_seen.update(lags)
