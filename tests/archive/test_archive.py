@@ -2,16 +2,19 @@
 
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 import rillfold
 from rillfold import limits
 from rillfold.errors import Conflict, Invalid, Unavailable, Unreadable
+from rillfold.server import metrics
 from rillfold.streams import sweeper
 from rillfold.streams.archive import archiver
 from tests.support import wikipedia
@@ -102,9 +105,10 @@ def test_views_added_after_the_log_expired_are_filled_from_the_archive(db, place
 
 
 @pytest.mark.slow
-def test_the_log_outlives_its_retention_while_the_archive_is_down(tmp_path, place):
+def test_the_log_outlives_its_retention_while_the_archive_is_down(tmp_path, place, monkeypatch):
+    monkeypatch.setattr(archiver, "_is_due", lambda stream, records: True)
     with rillfold.open(tmp_path / "store", retry_s=0, background=False) as db:
-        db.streams.define("s", {"time": "t", "archive": {"to": str(place), "every": "1s"}} | BRIEF)
+        db.streams.define("s", {"time": "t", "archive": str(place)} | BRIEF)
         shutil.rmtree(place)
         place.touch()
         db.streams.send("s", sent := events(1, 10), wait=True)
@@ -118,6 +122,25 @@ def test_the_log_outlives_its_retention_while_the_archive_is_down(tmp_path, plac
         place.unlink()
         db.streams.sweep()
     assert archived(place / "s") == as_archived(sent)
+
+
+async def test_an_archive_lags_only_while_it_lacks_what_is_due(tmp_path, place, monkeypatch):
+    async def lag_after_an_hour():
+        later_us = archiver.now_us() + 3600 * 10**6
+        monkeypatch.setattr(archiver, "now_us", lambda: later_us)
+        with suppress(Unavailable):
+            await db.streams.sweep()
+        page = (await metrics.render(db.backend.store)).decode()
+        return float(re.findall(r'rillfold_archive_lag_seconds{stream="s"} (.+)', page)[0])
+
+    async with rillfold.open_async(":memory:", retry_s=0, background=False) as db:
+        await db.streams.define("s", {"archive": {"to": str(place), "every": "90m"}})
+        await db.streams.send("s", events(1, 5))
+        shutil.rmtree(place)
+        place.touch()
+        assert [await lag_after_an_hour() for _ in range(3)] == [0, 3600, 7200]
+        place.unlink()
+        assert await lag_after_an_hour() == 0
 
 
 def test_a_place_that_will_not_do_is_refused_and_nothing_is_defined(tmp_path, place):
