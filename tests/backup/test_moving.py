@@ -8,6 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rillfold
+from rillfold.backup.file import reading
+from rillfold.backup.frames import Records
+from rillfold.streams.records import Batch
 from tests.support import moving
 from tests.support.cassandra import fresh_name
 from tests.support.kafka import Operator
@@ -178,3 +181,25 @@ def test_a_killed_restore_is_run_again(db, tmp_path):
         assert not new.streams.list()
         new.restore(path)
         assert moving.answers(new) == moving.answers(db)
+
+
+@pytest.mark.slow
+def test_erased_events_that_kafka_still_has_stay_out_of_a_backup(kafka, start_farm, path):
+    def users():
+        with reading(path) as file:
+            records = [r for f in file.frames() if isinstance(f, Records) for r in f.items]
+        lines = b"\n".join(Batch.decode(record.payload).body for record in records).split()
+        return {event["user"] for event in map(json.loads, lines) if event}
+
+    with rillfold.open(start_farm((1,)).url(), log=kafka.url() + "?partitions=1") as db:
+        db.streams.define("plays", {"metrics": {"plays": {"aggregate": "count"}}})
+        db.streams.send("plays", [{"user": "ann"}, {"user": "bo"}])
+        db.backup(path)
+        assert users() == {"ann", "bo"}
+        db.streams.erase("plays", where={"user": "ann"})
+        db.backup(path)
+    assert users() == {"bo"}
+    with rillfold.open(":memory:", background=False) as db:
+        db.restore(path)
+        db.streams.define("plays", {"metrics": {"plays": {"aggregate": "count", "by": ["user"]}}})
+        assert [row.value for row in db.stats.query("plays", "plays", by=["user"]).rows] == [1]
