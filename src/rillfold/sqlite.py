@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from rillfold.concurrency import Batcher, in_thread
 from rillfold.errors import Invalid, RillfoldError, Unavailable, Unreadable
@@ -23,6 +23,7 @@ APPLICATION_ID = int.from_bytes(b"rill")
 OLDEST_SQLITE = (3, 35)
 LOCK_WAIT_S = 30.0
 """How long a write waits for another process's transaction."""
+LOCK_POLL_S = 0.001
 CHECKPOINT_WAIT_S = 0.05
 """How long emptying the WAL waits for readers at a time. Writes wait with it."""
 INLINE_READ_S = 0.005
@@ -44,7 +45,8 @@ class Database:
         self._path = path
         self._inline_deadline = 0.0
         self._inline = _Slot(self._connect_inline)
-        self._writer = _Slot(lambda: self._connect(synchronous="FULL" if durable else "OFF"))
+        synchronous = "FULL" if durable else "OFF"
+        self._writer = _Slot(lambda: self._connect(synchronous, factory=_Writer))
         self._readers = [_Slot(self._connect) for _ in range(READERS)]
         self._idle_readers = list(self._readers)
         self._write_thread = ThreadPoolExecutor(1, "rillfold-write")
@@ -114,12 +116,18 @@ class Database:
     async def _alone[Result](self, job: Job[Result]) -> Result:
         """Runs a job between transactions."""
         try:
-            return await in_thread(partial(self._writer.run, job), self._write_thread)
+            return await in_thread(partial(self._in_turn, job), self._write_thread)
         except sqlite3.Error as error:
             raise self._translate(error) from error
 
+    def _in_turn[Result](self, job: Job[Result]) -> Result:
+        return self._writer.run(lambda writer: cast(_Writer, writer).in_turn(job))
+
     def _connect(
-        self, synchronous: str = "FULL", wait_s: float = LOCK_WAIT_S
+        self,
+        synchronous: str = "FULL",
+        wait_s: float = LOCK_WAIT_S,
+        factory: type[sqlite3.Connection] = sqlite3.Connection,
     ) -> sqlite3.Connection:
         connection = sqlite3.connect(
             self._path,
@@ -127,6 +135,7 @@ class Database:
             isolation_level=None,
             check_same_thread=False,
             cached_statements=512,
+            factory=factory,
         )
         connection.executescript(
             f"PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = ON;"
@@ -190,7 +199,7 @@ class Database:
                 return [job(connection) for job in jobs]
 
         try:
-            return self._writer.run(transact)
+            return self._in_turn(transact)
         except Exception as error:
             if len(jobs) == 1 or isinstance(error, sqlite3.OperationalError):
                 return [self._translate(error)] * len(jobs)
@@ -225,17 +234,20 @@ def _empty_wal(connection: sqlite3.Connection) -> bool:
     return not busy
 
 
-def as_values(rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, list[Any]]]:
+def as_values(
+    rows: Sequence[Sequence[Any]], *, numbered: bool = False
+) -> Iterator[tuple[str, list[Any]]]:
     """Cuts rows into VALUES lists with their parameters, one for each statement.
 
     Many rows in one statement spare a trip through the interpreter lock for each. Lists are padded
-    with rows of NULL to a few fixed lengths, so that prepared statements get reused.
+    with rows of NULL to a few fixed lengths, so that prepared statements get reused. With
+    `numbered`, a last column holds each row's index in its list.
     """
     for start in range(0, len(rows), STATEMENT_ROWS):
         part = rows[start : start + STATEMENT_ROWS]
         length, width = padded_length(len(part)), len(part[0])
         padding = [None] * (width * (length - len(part)))
-        yield placeholders(length, width), [*chain.from_iterable(part), *padding]
+        yield placeholders(length, width, numbered), [*chain.from_iterable(part), *padding]
 
 
 def padded_length(length: int) -> int:
@@ -245,8 +257,43 @@ def padded_length(length: int) -> int:
 
 
 @cache
-def placeholders(length: int, width: int) -> str:
-    return ",".join([f"({','.join('?' * width)})"] * length)
+def placeholders(length: int, width: int, numbered: bool = False) -> str:
+    row = ",".join("?" * width)
+    return ",".join(f"({row},{n})" if numbered else f"({row})" for n in range(length))
+
+
+class _Writer(sqlite3.Connection):
+    """A connection that takes turns with the file's other writers, checkpoints included.
+
+    SQLite checkpoints after a commit has let go of its own lock. Up to 3.51.2, a checkpoint that
+    races another connection's commit can lose it: https://sqlite.org/wal.html#walresetbug
+    """
+
+    def __init__(self, path: Path, **options: Any) -> None:
+        try:
+            self._turn = Path(f"{path.resolve()}-lock").open("ab", 0)  # noqa: SIM115
+        except OSError as error:
+            raise sqlite3.OperationalError(error.strerror) from error
+        super().__init__(path, **options)
+
+    def in_turn[Result](self, job: Job[Result]) -> Result:
+        deadline = time.monotonic() + LOCK_WAIT_S
+        while True:
+            try:
+                fcntl.flock(self._turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise sqlite3.OperationalError("database is locked") from None
+                time.sleep(LOCK_POLL_S)
+        try:
+            return job(self)
+        finally:
+            fcntl.flock(self._turn, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        super().close()
+        self._turn.close()
 
 
 class _Slot:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rillfold.errors import RillfoldError, Unsupported
 from rillfold.logs.contract import SOURCE_BYTES, Extent, Fetched, Log, Record, Topic
-from rillfold.sqlite import Database
+from rillfold.sqlite import Database, as_values
 
 FORMAT_VERSION = 1
 SCHEMA = """
@@ -43,9 +43,12 @@ class SqliteLog(Log):
                 " ON CONFLICT DO UPDATE SET stop = stop + excluded.stop RETURNING source, stop",
                 (topic.name, os.urandom(SOURCE_BYTES), len(payloads)),
             )
-            for position, (_, payload) in enumerate(payloads, stop - len(payloads)):
+            numbered = list(enumerate((payload for _, payload in payloads), stop - len(payloads)))
+            for values, parameters in as_values(numbered):
                 connection.execute(
-                    "INSERT INTO records VALUES (?, ?, ?, ?)", (source, position, time_us, payload)
+                    f"INSERT INTO records SELECT ?, column1, ?, column2 FROM (VALUES {values})"
+                    " WHERE column1 NOT NULL",
+                    (source, time_us, *parameters),
                 )
 
         await self._database.write(insert)

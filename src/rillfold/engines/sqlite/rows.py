@@ -10,7 +10,7 @@ from rillfold.algebra.lww import Version, cell_rank
 from rillfold.concurrency import INLINE_ITEMS
 from rillfold.engines.contract import Cell, Column, Rows, Scanned, Slice
 from rillfold.engines.sqlite import paging
-from rillfold.sqlite import Database, as_values
+from rillfold.sqlite import STATEMENT_ROWS, Database, as_values
 
 # A look-up reads the whole of each table row that it passes. So a large value is kept apart,
 # and its cell holds its number.
@@ -57,16 +57,16 @@ class SqliteRows(Rows):
     async def get(self, space: str, cells: Sequence[tuple[bytes, bytes]]) -> list[Version | None]:
         def find(connection: sqlite3.Connection) -> list[Version | None]:
             now = time.time()
-            return [
-                None if version[0] is None else version
-                for values, parameters in as_values(cells)
-                for version in connection.execute(
-                    f"SELECT stamp, {_VALUE} FROM (VALUES {values}) LEFT JOIN cells"
-                    f" ON space = ? AND key = column1 AND name = column2 AND {_UNEXPIRED}"
-                    " WHERE column1 NOT NULL",
+            versions: list[Version | None] = [None] * len(cells)
+            # Each row of a result costs a trip through the interpreter lock, so misses give none.
+            for part, (values, parameters) in enumerate(as_values(cells, numbered=True)):
+                for number, stamp, value in connection.execute(
+                    f"SELECT column3, stamp, {_VALUE} FROM (VALUES {values}) CROSS JOIN cells"
+                    f" ON space = ? AND key = column1 AND name = column2 AND {_UNEXPIRED}",
                     (*parameters, space, now),
-                ).fetchall()
-            ]
+                ).fetchall():
+                    versions[part * STATEMENT_ROWS + number] = stamp, value
+            return versions
 
         return await self._database.read(find, large=len(cells) > INLINE_ITEMS)
 
