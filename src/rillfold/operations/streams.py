@@ -113,10 +113,9 @@ async def send_events(store: Store, request: Send) -> Accepted:
     if len(request.events) > limits.BODY_BYTES:
         raise TooLarge(f"One call sends up to {limits.BODY_BYTES:,} bytes of events.")
     key = idempotency_key(request.idempotency_key)
-    stream = await store.streams.get(request.stream)
-    count = await store.streams.send(stream, request.events, request.media_type, key)
+    count = await store.streams.receive(request.stream, request.events, request.media_type, key)
     if request.wait:
-        await store.streams.settle(stream)
+        await store.streams.settle(await store.streams.get(request.stream))
     return Accepted(count)
 
 

@@ -1,8 +1,10 @@
 """Sorting observations into cells, with no Python work for each observation."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,7 +27,8 @@ class Tags(NamedTuple):
     @classmethod
     def of(cls, column: Sequence[Tag]) -> Self:
         numbers: dict[Tag, int] = defaultdict(count().__next__)
-        codes = np.fromiter(map(numbers.__getitem__, column), np.intp, len(column))
+        found = itemgetter(*column)(numbers) if len(column) > 1 else [numbers[t] for t in column]
+        codes = np.frombuffer(array("I", found), np.uintc)
         return cls(codes.astype(np.min_scalar_type(len(numbers))), list(numbers))
 
     @classmethod

@@ -1,5 +1,8 @@
 """Folding this process's share of every stream, and keeping track of how far behind each is."""
 
+import asyncio
+import time
+
 from rillfold.concurrency import logger
 from rillfold.engines.contract import Engine
 from rillfold.errors import RillfoldError
@@ -12,6 +15,10 @@ from rillfold.streams.switchboard import Switchboard
 
 POLL_S = 0.5
 """How soon the background fold notices what other processes did."""
+REST_RATIO = 8
+LONGEST_REST_S = 1.0
+"""A fold rewrites each cell that it touches, so one long run costs far less than many short ones.
+Where queries fold for themselves, the background rests for a multiple of the time that it took."""
 
 
 class Background:
@@ -39,7 +46,7 @@ class Background:
         streams = [stream for stream in streams if not stream.dropped]
         self.lags = {stream.name: self.lags.get(stream.name, 0) for stream in streams}
         self.dead_letters = {s.name: self.dead_letters.get(s.name, 0) for s in streams if s.letters}
-        worked, failure = False, None
+        worked, behind, failure, began_s = False, False, None, time.monotonic()
         topics = [stream.input for stream in streams]
         for stream, extents in zip(streams, await self._log.share(topics), strict=True):
             if isinstance(extents, RillfoldError):
@@ -60,6 +67,8 @@ class Background:
                 )
                 if await self._folder.step(stream, [e for e in extents if e.mine], stream.views):
                     worked = True
+                    progress = await read_progress(self._engine, stream.fed)
+                    behind |= stream.rebuilding or any(made.lag(extents) for made in progress)
                 elif not await self._switchboard.switch(stream, extents) and not stream.rebuilding:
                     self._folded[stream.name] = None if self.lags[stream.name] else state
             except Outdated:
@@ -70,3 +79,5 @@ class Background:
             raise failure
         if not worked:
             await self._log.wait(POLL_S)
+        elif self._log.local and not behind:
+            await asyncio.sleep(min(REST_RATIO * (time.monotonic() - began_s), LONGEST_REST_S))

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
-from operator import attrgetter
 from typing import Any
 lazy import json
 
@@ -57,11 +56,11 @@ class Events:
         return result
 
     def _column(self, field: str) -> list[Any]:
-        exact = list(map(self._shape.getters[field], self._rows))
+        exact = self._shape.getters[field](self._rows)
         head, *steps = field.split(".")
         if not (head and steps) or None not in exact:
             return exact
-        found = list(map(self._shape.getters[head], self._rows))
+        found = self._shape.getters[head](self._rows)
         for step in steps:
             found = [value.get(step) if type(value) is dict else None for value in found]
         return [path if value is None else value for value, path in zip(exact, found, strict=True)]
@@ -85,7 +84,11 @@ class _Shape:
         )
         self.decoder = msgspec.json.Decoder(row)
         self.careful_decoder = msgspec.json.Decoder(row, float_hook=_float_or_text)
-        self.getters = {name: attrgetter(slot) for slot, name in self.fields.items()}
+        # The interpreter reads a slot that is named in code twice as fast as `attrgetter` does.
+        self.getters: dict[str, Callable[[list[Any]], list[Any]]] = {
+            name: eval(f"lambda rows: [row.{slot} for row in rows]")
+            for slot, name in self.fields.items()
+        }
 
 
 _shape = lru_cache(maxsize=1024)(_Shape)

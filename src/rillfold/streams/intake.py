@@ -69,8 +69,13 @@ def pack_body(stream: Stream, body: bytes, media_type: str, key: bytes | None) -
             if (unpacked := unpacked + len(rows.events)) > UNPACKED_BYTES:
                 raise TooLarge(f"As JSON these events pass {UNPACKED_BYTES:,} bytes. Send fewer.")
             checked = _check_all(stream.digester, rows, reader.unit)
-            parcels += pack(checked, stream.partitions, key and b"%d:%s" % (index, key), None)
+            parcels += pack(checked, stream.partitions, part_key(key, index))
     return parcels
+
+
+def part_key(key: bytes | None, index: int) -> bytes | None:
+    """The key of one of a request's batches."""
+    return key and b"%d:%s" % (index, key)
 
 
 def pack_chunk(stream: Stream, lines: bytes, key: bytes, load: str) -> list[Parcel]:
@@ -93,7 +98,9 @@ def _check_all(digester: Digester, rows: Rows, unit: str) -> Checked:
     return checked
 
 
-def pack(checked: Checked, partitions: int, key: bytes | None, load: str | None) -> list[Parcel]:
+def pack(
+    checked: Checked, partitions: int, key: bytes | None, load: str | None = None
+) -> list[Parcel]:
     """Copies must meet in one partition. So events' ids pick it, or else the batch's key."""
     lines, size, arrived_us, digest = checked
 

@@ -110,8 +110,9 @@ class Survey:
         if last and last.id not in known and cutter.hash not in known:
             raise Conflict(
                 f"{self._path} was loaded before, and its rows have since been changed or removed,"
-                " so those that remain would count twice. Load the new rows from a file of their"
-                " own, or pass --again (again=True) to count every row anew."
+                " so those that remain would count twice. Take the earlier load out with"
+                " `rillfold unload`, load the new rows from a file of their own,"
+                " or pass --again (again=True) to count every row anew."
             )
         extends = None
         if finished := [e for e in earlier if e.id in known and e.done and not e.unloaded]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -31,6 +32,7 @@ from rillfold.streams.definition import Definition
 from rillfold.streams.folder import Folder
 from rillfold.streams.intake import Parcel
 from rillfold.streams.progress import read_progress
+from rillfold.streams.reception import SMALL_BYTES, Reception, Request
 from rillfold.streams.sealed import SealedLog
 from rillfold.streams.series_view import SeriesView
 from rillfold.streams.status import Status
@@ -59,6 +61,7 @@ class Streams:
         self.sweeper = Sweeper(engine, log, feeds, self.catalog)
         self._switchboard = Switchboard(engine, feeds, self.catalog)
         self.background = Background(engine, log, self.catalog, self.folder, self._switchboard)
+        self._receptions: WeakValueDictionary[str, Reception] = WeakValueDictionary()
 
     async def get(self, name: str) -> Stream:
         return await self.catalog.get(checks.label(name, "stream"))
@@ -107,6 +110,14 @@ class Streams:
         # Elsewhere this takes a scan of the whole store, and is left to the sweeper.
         for held, holding in holdings(stream).items() if self.log.local else ():
             await self.sweeper.free(held, holding)
+
+    async def receive(self, name: str, body: bytes, media_type: str, key: bytes | None) -> int:
+        """As `send`, in company with any other small bodies that have just come."""
+        if len(body) > SMALL_BYTES:
+            return await self.send(await self.get(name), body, media_type, key)
+        if (reception := self._receptions.get(name)) is None:
+            reception = self._receptions[name] = Reception(partial(self.get, name), self.append)
+        return await reception.send(Request(body, media_type, key))
 
     async def send(self, stream: Stream, body: bytes, media_type: str, key: bytes | None) -> int:
         """Logs all of a body's events, or none."""

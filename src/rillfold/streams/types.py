@@ -88,7 +88,7 @@ class Unloaded(Struct, frozen=True):
     kept_by: list[str]
     """The ids of later loads of the same file, grown. They have these rows too, so those stay."""
     done: bool
-    """False while other regions have yet to rebuild their share."""
+    """False while other regions, or a program with a custom aggregate, have yet to rebuild."""
 
 
 class Unreached(Struct, frozen=True):
@@ -103,7 +103,7 @@ class Erased(Struct, frozen=True):
     """How many events with the value this call found in the log or the archive."""
     unreached: list[Unreached]
     done: bool
-    """False while other regions have yet to rebuild their share."""
+    """False while other regions, or a program with a custom aggregate, have yet to rebuild."""
 
 
 class Part(Struct, frozen=True):

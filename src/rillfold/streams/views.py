@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
+from types import NoneType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -215,12 +216,25 @@ class Choice:
 
 
 def _tags(field: Field, events: Events) -> tuple[Tags, Problems]:
-    texts, problems = field.read(events)
-    tags = Tags.of(texts)
+    problems: Problems = {}
+    if (tags := _plain_tags(events.column(field.name))) is None:
+        texts, problems = field.read(events)
+        tags = Tags.of(texts)
     if too_long := short(Column(list(tags.values), {}), f"field {field.name!r}").problems:
         codes = enumerate(tags.codes.tolist())
         problems = problems | {index: too_long[code] for index, code in codes if code in too_long}
     return tags, problems
+
+
+def _plain_tags(column: list[Any]) -> Tags | None:
+    """Spares a column of text its conversion: only the distinct values need a look."""
+    if not column or type(column[0]) is not str:
+        return None
+    try:
+        tags = Tags.of(column)
+    except TypeError:
+        return None
+    return tags if "" not in tags.values and {*map(type, tags.values)} <= {str, NoneType} else None
 
 
 def _not_negative(field: Field, events: Events) -> Column:

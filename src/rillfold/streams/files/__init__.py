@@ -19,7 +19,16 @@ from rillfold.streams.files.source import Source, rereadable, translated
 from rillfold.streams.files.tables import read_table
 lazy from rillfold.streams.files.parquet import read_parquet
 
-__all__ = ["CHUNK_BYTES", "Expected", "Reader", "Rows", "open_body", "open_file", "rereadable"]
+__all__ = [
+    "CHUNK_BYTES",
+    "Expected",
+    "Reader",
+    "Rows",
+    "may_be_lines",
+    "open_body",
+    "open_file",
+    "rereadable",
+]
 
 _SUFFIXES = {
     "application/x-ndjson": ".jsonl",
@@ -65,12 +74,22 @@ def open_file(path: Path, expected: Expected) -> Reader:
 
 def open_body(body: bytes, media_type: str, expected: Expected) -> Reader:
     """Read a request's body. Events can be far larger than a CSV body, so cap their total."""
-    suffix = _SUFFIXES.get(media_type.partition(";")[0].strip().lower())
-    if suffix is None:
+    if (suffix := _suffix(media_type)) is None:
         raise Invalid(f"Events must be sent as one of {', '.join(_SUFFIXES)}, not {media_type!r}.")
     source = Source("The body", body)
     unit, blocks = _text(source, _head(source), suffix, expected)
     return Reader(unit, blocks, source.progress, ExitStack())
+
+
+def may_be_lines(body: bytes, media_type: str) -> bool:
+    """Whether `open_body` would give this body as it is, provided that each line is an object."""
+    suffix = _suffix(media_type)
+    lines = suffix == ".jsonl" or (suffix == ".json" and not _WRAPPER.match(body))
+    return lines and body.startswith(b"{") and b"\r" not in body
+
+
+def _suffix(media_type: str) -> str | None:
+    return _SUFFIXES.get(media_type) or _SUFFIXES.get(media_type.partition(";")[0].strip().lower())
 
 
 def _head(source: Source) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rillfold import limits
 from rillfold.streams.files.reader import Rows, line_ends, screened
@@ -16,9 +17,8 @@ def read_json_lines(source: Source) -> Iterator[Rows]:
     place = 1
     for block in source.lines(limits.EVENT_BYTES):
         if _FEW_BYTES < len(block) <= limits.EVENT_BYTES:
-            ends = line_ends(block)
-            after_ends = np.frombuffer(block, np.uint8)[1:][ends[:-1]]
-            if block.startswith(b"{") and (after_ends == ord("{")).all():
+            ends = plain_line_ends(block)
+            if ends is not None:
                 yield screened(block, block, range(place, place + len(ends)), {})
                 place += len(ends)
                 continue
@@ -29,3 +29,10 @@ def read_json_lines(source: Source) -> Iterator[Rows]:
         events = b"\n".join([*kept, b""])
         yield screened(events, events, places, {})
         place += len(lines)
+
+
+def plain_line_ends(lines: bytes) -> NDArray[np.intp] | None:
+    """Where each line ends, if all run from { to }. Then no JSON value can span two of them."""
+    ends, data = line_ends(lines), np.frombuffer(lines, np.uint8)
+    opened = lines.startswith(b"{") and (data[ends[:-1] + 1] == ord("{")).all()
+    return ends if opened and (data[ends - 1] == ord("}")).all() else None
