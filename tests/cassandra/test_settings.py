@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from rillfold.drill.processes import free_port
 from rillfold.engines.cassandra import open_cassandra
 from rillfold.engines.cassandra.address import Tls, parse
+from rillfold.engines.cassandra.hedging import Hedging
 from rillfold.engines.cassandra.schema import replication
 from rillfold.engines.cassandra.scores import to_score, to_timestamp
 from rillfold.errors import Invalid, Unavailable
@@ -106,3 +107,17 @@ from rillfold.engines.cassandra import open_cassandra
 asyncio.run(open_cassandra("cassandra://127.0.0.1:1"))"""
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stderr.strip().endswith("pip install 'rillfold[cassandra]'")
+
+
+def test_requests_are_hedged_past_one_slow_zone_but_not_when_all_are_slow():
+    hedging = Hedging()
+    assert not hedging.helps
+    hedging.possible = True
+
+    def helps_after(latencies_s):
+        return [hedging.note(took_s) or hedging.helps for took_s in latencies_s]
+
+    # In a bulk call, the answers of the node that hangs come last.
+    assert all(helps_after(([0.002] * 32 + [0.21] * 16) * 20))
+    assert not any(helps_after([0.5] * 200)[32:])
+    assert all(helps_after([0.002, 0.002, 5.0] * 100)[32:])

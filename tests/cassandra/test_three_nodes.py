@@ -12,6 +12,7 @@ from rillfold.drill.cassandra import Cassandra
 from rillfold.drill.kafka import Kafka
 from rillfold.drill.rigged import Switches
 from rillfold.engines.contract import Slice, Window
+from rillfold.engines.purge import pages
 from rillfold.errors import Unavailable
 from tests.support.cassandra import cql, fresh_name, opened, retried
 from tests.support.model import ModelRows, ModelSets
@@ -21,12 +22,15 @@ from tests.support.traffic import Traffic, until
 pytestmark = pytest.mark.slow
 
 ZONES = [("a", "rack1"), ("b", "rack1"), ("c", "rack1")]
+TOMBSTONES = 400
+"""What a read may pass before the nodes abort it. By default, it is 100,000."""
 
 
 @pytest.fixture(scope="module")
 def _three_nodes(java, tmp_path_factory):
     # The lowest threshold that Cassandra allows: nodes give up on a peer in 10 s, and not 20.
-    settings = {"phi_convict_threshold": 5}
+    settings = {"phi_convict_threshold": 5, "tombstone_failure_threshold": TOMBSTONES}
+    settings["tombstone_warn_threshold"] = TOMBSTONES
     with Cassandra(tmp_path_factory.mktemp("zones"), ZONES, settings=settings) as cluster:
         yield cluster
 
@@ -56,6 +60,27 @@ async def test_servers_that_start_together_make_one_schema(cluster):
     ids = f"SELECT table_name, id FROM system_schema.tables {where}"
     seen = [await cql(cluster.url(dc=dc), ids) for dc, _ in ZONES]
     assert seen[0] == seen[1] == seen[2]
+
+
+async def test_a_scan_gets_past_more_expired_cells_than_one_read_may(cluster, space):
+    live = [(b"live %d" % n, b"", 1, b"v", 0) for n in range(20)]
+    dead = [(b"dead %d" % n, b"", 1, None, 1) for n in range(2 * TOMBSTONES)]
+
+    async def one_read_fails():
+        try:
+            await cql(cluster.url(), "SELECT DISTINCT key FROM rillfold.cells")
+        except Unavailable as error:
+            return "TOMBSTONES" in str(error)
+
+    async def scanned():
+        scan = pages(lambda cursor: engine.rows.scan(space, cursor))
+        return sorted([cell async for page in scan for cell in page])
+
+    async with opened(cluster.url()) as engine:
+        await retried(lambda: engine.rows.write(space, live + dead))
+        await until(one_read_fails)
+        assert await retried(scanned) == sorted(live)
+        assert space in (await retried(engine.spaces)).rows
 
 
 async def test_swaps_are_never_guessed_while_a_node_freezes(cluster, space):

@@ -6,6 +6,7 @@ from typing import Self
 
 from rillfold.engines.cassandra.session import (
     PAGE_ROWS_FIRST,
+    Aborted,
     Prepared,
     Row,
     Session,
@@ -20,7 +21,10 @@ IN_VALUES = 100
 SCAN_PARTITIONS = 2000
 """Partitions, of any space, that one step of a scan passes over."""
 
-_TOKEN_MIN = -(2**63)
+NARROWING = 8
+"""A step that meets too many expired cells tries again on this many times fewer tokens."""
+
+_TOKEN_MIN, _TOKEN_MAX = -(2**63), 2**63 - 1
 _CURSOR = struct.Struct(">qqH")
 
 
@@ -54,22 +58,21 @@ class Scanner:
 
     @classmethod
     async def prepare(cls, session: Session, table: str, columns: str) -> Self:
-        source = f"FROM {{keyspace}}.{table} WHERE token(key) > ?"
+        source = f"FROM {{keyspace}}.{table} WHERE token(key) > ? AND token(key) <= ?"
         return cls(
             session,
             await session.prepare(f"SELECT DISTINCT token(key), key {source} LIMIT ?"),
             await session.prepare(
-                f"SELECT key, {columns} {source} AND token(key) <= ?"
-                " AND key >= ? AND key < ? ALLOW FILTERING"
+                f"SELECT key, {columns} {source} AND key >= ? AND key < ? ALLOW FILTERING"
             ),
         )
 
     async def spaces(self) -> set[str]:
         found: set[bytes] = set()
         after = _TOKEN_MIN
-        while keys := await self._session.read(self._keys, after, SCAN_PARTITIONS):
-            found.update(key.partition(b"\0")[0] for _, key in keys)
-            after = keys[-1][0]
+        while after < _TOKEN_MAX:
+            keys, after = await self._run(after)
+            found.update(key.partition(b"\0")[0] for key in keys)
         return {space.decode() for space in found}
 
     async def scan(self, space: str, cursor: bytes | None, prefix: bytes) -> Scanned[Row]:
@@ -82,17 +85,27 @@ class Scanner:
             raise Invalid("That is not the cursor of a scan on Cassandra.") from None
         state = (cursor or b"")[_CURSOR.size :] or None
         size = size or PAGE_ROWS_FIRST
+        found: list[Row] = []
         if state is None:
-            keys = await self._session.read(self._keys, after, SCAN_PARTITIONS)
-            if not keys:
-                return Scanned([], None)
-            upto = keys[-1][0]
-            if not any(key.startswith(start) for _, key in keys):
-                return Scanned([], _CURSOR.pack(upto, upto, size))
-        bounds = (after, upto, start, prefix_end(start))
-        rows, state = await self._session.page(self._rows, bounds, size, state)
-        if state:
-            cursor = _CURSOR.pack(after, upto, next_page_size(size, rows)) + state
-        else:
-            cursor = _CURSOR.pack(upto, upto, size)
-        return Scanned([(row[0][len(scope) :], *row[1:]) for row in rows], cursor)
+            keys, upto = await self._run(after)
+        if state or any(key.startswith(start) for key in keys):
+            bounds = (after, upto, start, prefix_end(start))
+            rows, state = await self._session.page(self._rows, bounds, size, state)
+            found = [(row[0][len(scope) :], *row[1:]) for row in rows]
+            if state:
+                return Scanned(found, _CURSOR.pack(after, upto, next_page_size(size, rows)) + state)
+        return Scanned(found, _CURSOR.pack(upto, upto, size) if upto < _TOKEN_MAX else None)
+
+    async def _run(self, after: int) -> tuple[list[bytes], int]:
+        """The next partition keys, and the last token that they account for."""
+        upto = _TOKEN_MAX
+        while True:
+            try:
+                rows = await self._session.read(self._keys, after, upto, SCAN_PARTITIONS)
+            except Aborted:
+                # A LIMIT counts only live partitions, and any number of dead ones may lie between.
+                if (upto := after + (upto - after) // NARROWING) == after:
+                    raise
+            else:
+                full = len(rows) == SCAN_PARTITIONS
+                return [key for _, key in rows], rows[-1][0] if full else upto

@@ -19,6 +19,7 @@ import acsylla
 from acsylla import errors
 
 from rillfold.engines.cassandra.address import Address, Tls
+from rillfold.engines.cassandra.hedging import HEDGE_AFTER_S, Hedging
 from rillfold.errors import Invalid, RillfoldError, Unavailable
 from rillfold.limits import MIB
 
@@ -31,15 +32,13 @@ IN_FLIGHT = 48
 IN_FLIGHT_BYTES = 16 * MIB
 """What one call has outstanding, so that a bulk call leaves room for others."""
 
-SPECULATE_AFTER_MS = 200
-"""A repeatable request that has no answer by then also goes to a second node."""
-
 PAGE_ROWS_FIRST = 128
 PAGE_ROWS_MAX = 5000
 PAGE_BYTES = 4 * MIB
 """What a page aims at, going by the rows of the page before it."""
 
-_PROFILE = "rillfold"
+_PLAIN, _HEDGED = "plain", "hedged"
+"""The driver's execution profiles."""
 _REFUSED = (
     errors.CassErrorServerInvalidQuery,
     errors.CassErrorServerSyntaxError,
@@ -53,6 +52,10 @@ class Refused(RillfoldError):
     """Cassandra understood the request and will not do it, for want of a table, say."""
 
 
+class Aborted(Unavailable):
+    """The replicas gave a read up, as they do once it has passed 100,000 tombstones."""
+
+
 class Session:
     """Runs statements at quorum: within the region if the address names one, else over all."""
 
@@ -60,7 +63,8 @@ class Session:
         self.address = address
         self.nodes: dict[str, bool] = {}
         """Whether each is up, by its address."""
-        self._speculate = self._lost_a_node = False
+        self._hedging = Hedging()
+        self._lost_a_node = False
         self._writes = 0
         self._idle = asyncio.Event()
         self._idle.set()
@@ -70,16 +74,18 @@ class Session:
         except errors.CassException as error:
             raise Invalid(f"The TLS files for {address} cannot be used. {error}") from error
         levels = acsylla.Consistency
-        self._cluster.create_execution_profile(
-            _PROFILE,
-            # A profile does not inherit this from its cluster, and would settle for one replica.
-            consistency=levels.LOCAL_QUORUM if address.dc else levels.QUORUM,
-            serial_consistency=levels.SERIAL,
-            # Without a region, no data centre is preferred, so that any may fail.
-            load_balance_round_robin=address.dc is None,
-            load_balance_dc_aware=address.dc,
-            speculative_execution_policy=acsylla.SpeculativeExecutionPolicy(SPECULATE_AFTER_MS, 1),
-        )
+        hedge = acsylla.SpeculativeExecutionPolicy(int(HEDGE_AFTER_S * 1000), 1)
+        for profile, policy in ((_PLAIN, None), (_HEDGED, hedge)):
+            self._cluster.create_execution_profile(
+                profile,
+                # A profile does not inherit this, and would settle for one replica.
+                consistency=levels.LOCAL_QUORUM if address.dc else levels.QUORUM,
+                serial_consistency=levels.SERIAL,
+                # Without a region, no data centre is preferred, so that any may fail.
+                load_balance_round_robin=address.dc is None,
+                load_balance_dc_aware=address.dc,
+                speculative_execution_policy=policy,
+            )
 
     def _settings(self) -> dict[str, Any]:
         address = self.address
@@ -120,7 +126,7 @@ class Session:
             self._lost_a_node |= not up
         # A speculative request that finds no second node stops the driver's timer for the first,
         # which may then never end. So it takes two nodes, and `_send` keeps a timer of its own.
-        self._speculate = sum(self.nodes.values()) > 1
+        self._hedging.possible = sum(self.nodes.values()) > 1
 
     async def connect(self) -> Self:
         try:
@@ -182,10 +188,27 @@ class Session:
         except errors.CassErrorLibNoHostsAvailable as error:
             # Also what the driver says when each node that it asked could not reach a quorum.
             raise Unavailable(f"{self.address} has too few nodes up for a quorum.") from error
+        except errors.CassErrorServerReadFailure as error:
+            raise Aborted(f"{self.address} gave up on a read. {error}") from error
         except _REFUSED as error:
             raise Refused(f"{self.address} refused a request. {error}") from error
         except errors.CassException as error:
             raise Unavailable(f"{self.address} is unavailable. {error}") from error
+
+    async def _repeatable(
+        self, send: Callable[[Any], Awaitable[Any]], request: Any, *, heavy: bool = False
+    ) -> Any:
+        """The driver moves such a request to the next node if its own is overloaded or hangs up.
+
+        A heavy one is slow on any node, and a second copy would only slow it more.
+        """
+        request.set_is_idempotent(True)
+        request.set_execution_profile(_HEDGED if self._hedging.helps and not heavy else _PLAIN)
+        began = time.monotonic()
+        try:
+            return await self._send(send, request)
+        finally:
+            self._hedging.note(time.monotonic() - began)
 
     async def prepare(self, query: str, *, serial: bool = False) -> Prepared:
         """With `serial`, the statement first finishes any compare-and-set that it meets."""
@@ -193,30 +216,27 @@ class Session:
             self._session.create_prepared,
             query.format(keyspace=f'"{self.address.keyspace}"'),
             consistency=acsylla.Consistency.SERIAL if serial else None,
-            execution_profile=_PROFILE,
+            execution_profile=_PLAIN,
         )
 
     async def administer(self, query: str) -> list[Row]:
         """Changes the schema, or reads one node's own system tables."""
         statement = acsylla.create_statement(
-            query, consistency=acsylla.Consistency.ONE, execution_profile=_PROFILE
+            query, consistency=acsylla.Consistency.ONE, execution_profile=_PLAIN
         )
-        statement.set_is_idempotent(self._speculate and query.startswith("SELECT"))
-        return [row.as_tuple() for row in await self._send(self._session.execute, statement)]
+        send = self._repeatable if query.startswith("SELECT") else self._send
+        return [row.as_tuple() for row in await send(self._session.execute, statement)]
 
     async def read(self, query: Prepared, *values: Any) -> list[Row]:
         """Every row, in one reply. Only then does Cassandra read the keys of an IN at once."""
-        statement = query.bind(values)
-        statement.set_is_idempotent(self._speculate)
-        return [row.as_tuple() for row in await self._send(self._session.execute, statement)]
+        result = await self._repeatable(self._session.execute, query.bind(values))
+        return [row.as_tuple() for row in result]
 
     async def page(
         self, query: Prepared, values: Row, size: int, state: bytes | None
     ) -> tuple[list[Row], bytes | None]:
         """Up to `size` rows from `state` on, and the state of the next page if there is one."""
-        statement = query.bind(values, size, state)
-        statement.set_is_idempotent(self._speculate)
-        result = await self._send(self._session.execute, statement)
+        result = await self._repeatable(self._session.execute, query.bind(values, size, state))
         rows = [row.as_tuple() for row in result]
         return rows, result.page_state() if result.has_more_pages() else None
 
@@ -243,13 +263,11 @@ class Session:
             query, values = changes[0]
             request, send = query.bind(values), self._session.execute
         else:
-            request = acsylla.create_batch_unlogged(execution_profile=_PROFILE)
+            request = acsylla.create_batch_unlogged()
             send = self._session.execute_batch
             for query, values in changes:
                 request.add_statement(query.bind(values))
-        # A heavy write is slow on any node, and a second copy would only slow it more.
-        request.set_is_idempotent(self._speculate and not heavy)
-        await self._send(send, request)
+        await self._repeatable(send, request, heavy=heavy)
 
     async def compare_and_set(self, query: Prepared, *values: Any) -> bool:
         """Runs a conditional statement once, over all regions, and tells whether it applied."""
@@ -280,48 +298,6 @@ class Session:
             for task in workers:
                 task.cancel()
         return results
-
-
-class Attempts:
-    """A read of many keys that goes on without those that fail, and keeps their names.
-
-    Once one has failed, the read may last as long as a single request may, so that an outage costs
-    one timeout however many keys there are.
-    """
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._deadline = time.monotonic() + session.address.timeout_s
-        self.failure: Unavailable | None = None
-        self.missing: set[bytes] = set()
-
-    async def each(
-        self, groups: Sequence[Sequence[bytes]], read: Callable[[Sequence[bytes]], Awaitable[None]]
-    ) -> None:
-        """Reads each group of keys. One key can fail its group, so those are tried one by one."""
-        alone: list[Sequence[bytes]] = []
-
-        async def attempt(keys: Sequence[bytes]) -> None:
-            if self.failure and time.monotonic() > self._deadline:
-                self.missing.update(keys)
-                return
-            try:
-                await read(keys)
-            except Unavailable as error:
-                self.failure = error
-                if len(keys) == 1:
-                    self.missing.update(keys)
-                else:
-                    alone.extend([key] for key in keys)
-
-        await self._session.each(groups, attempt)
-        await self._session.each(alone, attempt)
-
-    def missing_of(self, keys: Sequence[bytes]) -> list[bytes]:
-        """Those of `keys`, all different, that failed. Raises if every one did."""
-        if self.failure and len(self.missing) == len(keys):
-            raise self.failure
-        return [key for key in keys if key in self.missing] if self.missing else []
 
 
 def next_page_size(size: int, rows: Iterable[Row]) -> int:

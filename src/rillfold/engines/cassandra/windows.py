@@ -17,9 +17,10 @@ from contextlib import aclosing
 from itertools import groupby
 from typing import NamedTuple, Self
 
+from rillfold.engines.cassandra.attempts import Attempts
 from rillfold.engines.cassandra.partitions import IN_VALUES, chunks, space_prefix
 from rillfold.engines.cassandra.scores import to_score
-from rillfold.engines.cassandra.session import Attempts, Prepared, Row, Session
+from rillfold.engines.cassandra.session import Prepared, Row, Session
 from rillfold.engines.contract import Hit, Partial, Window
 
 type Place = tuple[float, bytes]
