@@ -22,6 +22,10 @@ REVIVE_S = 0.15
 """How long a call that lacks a quorum waits for a connection to an instance that has hung."""
 SLOW_S = 1.0
 """How long reads avoid an instance after it has kept one waiting."""
+LASTING_REFUSALS = ("NOPERM", "DENIED", "ERR DB index", "ERR SELECT")
+"""Unlike LOADING or BUSY, these do not pass by themselves."""
+WRITE_REFUSALS = ("MISCONF", "NOREPLICAS")
+"""From a server that cannot save, or waits for replicas of its own. It can still be read."""
 
 
 class Standing(NamedTuple):
@@ -31,6 +35,17 @@ class Standing(NamedTuple):
     doubted: bytes = b""
     behind: bytes = b""
     doubted_for_s: float = 0.0
+
+
+def check_server(info: dict[str, str]) -> None:
+    """Refuses a server whose INFO shows that it cannot be part of a farm."""
+    version = info.get("redis_version", "0")
+    if int(version.partition(".")[0]) < 7 or "run_id" not in info:
+        raise Unsupported(f"it is version {version}, and a farm needs Redis 7 or Valkey")
+    if info.get("arch_bits") == "32":
+        raise Unsupported("it is a 32-bit build, whose Lua cannot unpack the farm's numbers")
+    if info.get("cluster_enabled") == "1" or info.get("role") == "slave":
+        raise Unsupported("a farm needs independent servers, not a cluster or its replicas")
 
 
 class Instance:
@@ -52,7 +67,7 @@ class Instance:
         self._hurry = asyncio.Event()
         self._attempt = asyncio.get_running_loop().create_future()
         self._attempt_began: float | None = None
-        self._has_hung = False
+        self._has_hung = self._takes_no_writes = False
         self._task = asyncio.create_task(self._keep_connected())
 
     @property
@@ -147,11 +162,12 @@ class Instance:
         try:
             info = await self._greet(link)
             self.identity = f"{info['run_id']} {self._placement}".encode()
-            for script in scripts.ALL:
-                link.send(command("SCRIPT", "LOAD", script.source), lambda _: None)
+            await link.call(scripts.load_all())
             await self._probe(link)
-        except BaseException:
+        except BaseException as error:
             link.fail("it could not be set up")
+            if isinstance(error, Refusal) and str(error).startswith(LASTING_REFUSALS):
+                raise Invalid(str(error)) from None
             raise
         return link
 
@@ -161,7 +177,7 @@ class Instance:
             if settings.credentials:
                 await link.call(command("AUTH", *settings.credentials))
         except Refusal as error:
-            if str(error).startswith("ERR max number of clients"):
+            if str(error).startswith(("ERR max number of clients", "DENIED")):
                 raise
             # Not quoted: a server that has no AUTH repeats the arguments.
             raise Invalid("it refused the user name or password") from None
@@ -172,32 +188,42 @@ class Instance:
         except Refusal as error:
             if str(error).startswith("NOAUTH"):
                 raise Invalid("it needs a password, as in redis://:PASSWORD@HOST") from None
-            if str(error).startswith(("NOPERM", "DENIED", "ERR DB index", "ERR SELECT")):
-                raise Invalid(str(error)) from None
             raise
         info = dict(line.split(":", 1) for line in lines if ":" in line)
-        version = info.get("redis_version", "0")
-        if int(version.partition(".")[0]) < 7 or "run_id" not in info:
-            raise Unsupported(f"it is version {version}, and a farm needs Redis 7 or Valkey")
-        if info.get("cluster_enabled") == "1" or info.get("role") == "slave":
-            raise Unsupported("a farm needs independent servers, not a cluster or its replicas")
+        check_server(info)
         if info.get("maxmemory", "0") != "0" and info.get("maxmemory_policy") != "noeviction":
             log.warning("Redis at %s may evict data. Set its policy to noeviction.", self.address)
         return info
 
     async def _probe(self, link: Link) -> None:
-        missed, self.missed_writes = self.missed_writes, False
         try:
-            reply = await link.call(scripts.probe(self.identity, "missed" if missed else ""))
-        except BaseException:
-            self.missed_writes |= missed
-            raise
-        layout, mark, doubted, behind, now_us = reply
+            layout, mark, doubted, behind, now_us = await self._report(link)
+            self._takes_no_writes = False
+        except Refusal as refusal:
+            if str(refusal).startswith("READONLY"):
+                link.fail("it has become a replica of another server")
+            if not str(refusal).startswith(WRITE_REFUSALS):
+                raise
+            if not self._takes_no_writes:
+                log.warning("Redis at %s takes no writes: %s", self.address, refusal)
+            self._takes_no_writes = True
+            layout, mark = await link.call(command("HMGET", scripts.INSTANCE_KEY, "format", "mark"))
+            # No walk can help it yet.
+            layout, mark, doubted, behind, now_us = layout or 0, mark or b"", b"", b"", 0
         if int(layout) > scripts.FORMAT:
             raise Unreadable(f"a newer release of Rillfold has written it, in format {int(layout)}")
         doubted_for_s = (int(now_us) - int(doubted.split()[0])) / 1e6 if doubted else 0
         self.standing = Standing(mark, doubted, behind, doubted_for_s)
         self.voting = mark == self.identity
+
+    async def _report(self, link: Link) -> Any:
+        """Tells the instance whether it has missed writes, and returns what it records."""
+        missed, self.missed_writes = self.missed_writes, False
+        try:
+            return await link.call(scripts.probe(self.identity, "missed" if missed else ""))
+        except BaseException:
+            self.missed_writes |= missed
+            raise
 
     async def _watch(self) -> None:
         """Probes until the link fails, and fails it when it falls silent."""

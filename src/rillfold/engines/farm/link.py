@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import hiredis
 
@@ -32,6 +32,12 @@ class Pipeline(bytes):
     """Several commands, answered together as [the last reply, [the earlier replies]]."""
 
     earlier: int
+
+    @classmethod
+    def of(cls, commands: list[bytes]) -> Self:
+        pipeline = cls(b"".join(commands))
+        pipeline.earlier = len(commands) - 1
+        return pipeline
 
 
 class Link(asyncio.Protocol):

@@ -19,10 +19,10 @@ INSTANCE_KEY = "rillfold:instance"
 
 _SHARED = f"local FORMAT, INSTANCE, call = {FORMAT}, '{INSTANCE_KEY}', redis.call\n"
 
-# Bytes go as they are, and numbers as their `repr`, which is exact.
+# Bytes go as they are, and numbers as their `repr`, which is exact if they are of no subclass.
 _pack = cast(Callable[[tuple[Any, ...]], bytes], hiredis.pack_command)
 
-ALL: list[Script] = []
+_ALL: list[Script] = []
 
 
 class Script:
@@ -33,7 +33,7 @@ class Script:
             body = f"return {{call('HGET', INSTANCE, 'mark'), (function()\n{body}\nend)()}}"
         self.source = f"#!lua{f' flags={flags}' if flags else ''}\n{_SHARED}{body}".encode()
         self._head = b"EVALSHA", sha1(self.source, usedforsecurity=False).hexdigest().encode(), b"0"
-        ALL.append(self)
+        _ALL.append(self)
 
     def __call__(self, *arguments: Any) -> bytes:
         """The command that runs this script, ready to be sent to any number of instances."""
@@ -54,9 +54,11 @@ def set_ends(
     verb, last = b"ZRANGE" if ascending else b"ZREVRANGE", b"%d" % (limit - 1)
     reads = [_pack((verb, prefix + key + suffix, b"0", last, b"WITHSCORES")) for key in keys]
     # The mark is read last, so that a wipe in the middle cannot go unnoticed.
-    pipeline = Pipeline(b"".join(reads) + _READ_MARK)
-    pipeline.earlier = len(reads)
-    return pipeline
+    return Pipeline.of([*reads, _READ_MARK])
+
+
+def load_all() -> bytes:
+    return Pipeline.of([command("SCRIPT", "LOAD", script.source) for script in _ALL])
 
 
 set_write = Script("set_write")

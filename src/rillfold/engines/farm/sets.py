@@ -106,7 +106,7 @@ class FarmSets(Sets):
         return Partial(page.hits, _missing(lost, len(keys)))
 
     async def trim(self, space: str, keys: Sequence[bytes], below: float) -> None:
-        head = *_names(space), below
+        head = *_names(space), float(below)
         pack = partial(_pack, scripts.set_trim, head)
         work = list(jobs(self._replicas.split(keys), COMMAND_ENTRIES, pack))
         while work:
@@ -227,14 +227,15 @@ def _window_arguments(page: Page) -> tuple[Any, ...]:
     """As lua/window.lua takes them."""
     ascending, near = page.window.ascending, page.near or ()
     beyond = math.inf if ascending else -math.inf
+    start: tuple[Any, ...] = near or (-beyond, b"")
     return (
         page.size,
         b"up" if ascending else b"down",
         b"distinct" if page.distinct else b"",
-        page.far[0] if page.far else beyond,
+        float(page.far[0]) if page.far else beyond,
         len(near),
-        *near,
-        *(-beyond, b"", b"")[len(near) :],
+        float(start[0]),
+        *(*start, b"")[1:3],
     )
 
 

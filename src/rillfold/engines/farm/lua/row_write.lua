@@ -13,12 +13,17 @@ local function parse(record)
   return record:sub(1, at), (expires == 0 or expires > 2 ^ 40) and NEVER or expires
 end
 
+-- Redis 7.2.0 to 7.2.4 would pass 1800000000 on as 1.8e+9, and then refuse it.
+local function digits(number)
+  return string.format('%d', number)
+end
+
 local function store_alone(name, record)
   local _, expires = parse(record)
   if expires == NEVER then
     call('SET', name, record)
   elseif expires > now then
-    call('SET', name, record, 'EXAT', expires)
+    call('SET', name, record, 'EXAT', digits(expires))
   end
 end
 
@@ -49,7 +54,7 @@ local function merge(name, kind, first, last)
   elseif row_expires == NEVER then
     call('PERSIST', name)
   elseif cells > 0 then
-    call('EXPIREAT', name, row_expires)
+    call('EXPIREAT', name, digits(row_expires))
   end
 end
 
