@@ -38,7 +38,7 @@ class Clients:
             "reconnect.backoff.max.ms": 1000,
             "enable.metrics.push": False,
             "log_level": 0,
-            "error_cb": self._note,
+            "error_cb": self.note,
         }
         try:
             return kind(shared | self.address.security | settings)
@@ -71,7 +71,7 @@ class Clients:
         cause = f" ({trouble})" if trouble and time.monotonic() - at < TROUBLE_S else ""
         return Unavailable(f"{self.address} could not {doing}: {why}{cause}.")
 
-    def _note(self, error: KafkaError) -> None:
+    def note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._trouble = error.str().partition(" (after ")[0], time.monotonic()
 

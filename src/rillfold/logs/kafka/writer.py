@@ -16,6 +16,8 @@ QUEUE_KIB = 512 * 1024
 TIME_HEADER = "time_us"
 """Kafka's own timestamps are in milliseconds."""
 
+_CLOCK_IS_OFF = "this machine's clock is further from the broker's than the topic allows"
+
 
 class Writer:
     def __init__(self, clients: Clients) -> None:
@@ -56,7 +58,8 @@ class Writer:
         if errors:
             if producer is self._producer:
                 self.renew()
-            raise self._clients.failure("take the events", errors[0])
+            off = errors[0].code() == KafkaError.INVALID_TIMESTAMP
+            raise self._clients.failure("take the events", _CLOCK_IS_OFF if off else errors[0])
 
     def renew(self) -> None:
         """Leaves behind a producer's fatal error, and its memory of topics that are gone."""
@@ -70,7 +73,11 @@ class Writer:
         try:
             while len(producer):
                 await nap(self._active_at)
-                producer.poll(0)
+                try:
+                    producer.poll(0)
+                except KafkaException as fatal:
+                    # Only this kind is raised. The reports of what it doomed are still to come.
+                    self._clients.note(fatal.args[0])
         finally:
             del self._polling[id(producer)]
 
