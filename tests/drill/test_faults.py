@@ -1,6 +1,9 @@
 """Every fault on a real farm, and the flaws that a drill must find."""
 
+import os
+import signal
 import sys
+import threading
 
 import pytest
 
@@ -10,6 +13,7 @@ from rillfold.drill.network import Side, can_part, parted
 from rillfold.drill.processes import Process
 from rillfold.drill.proxy import FaultProxy
 from rillfold.drill.redis import RedisServer
+from rillfold.drill.report import conclusion, gather
 from rillfold.drill.scenarios import SCENARIOS, restart
 from tests.support.farm import need_redis
 
@@ -49,6 +53,32 @@ def drill(zones, *faults, sabotage=None):
 def test_a_weakened_quorum_loses_writes(zones):
     result = drill(zones, SCENARIOS["lose-zone"], sabotage="weak-quorum")
     assert result.lost > 0 and not result.passed
+
+
+def test_a_server_that_crashes_during_a_fault_fails_the_drill(zones):
+    """Its clients fail over and healing starts it again, so nothing else would tell."""
+
+    def crash(stage):
+        with stage.healing("Zone a is killed on purpose"):
+            stage.zones[0].server.kill()
+            os.kill(stage.zones[1].server.pid, signal.SIGKILL)
+            stage.zones[1].server.wait()
+
+    result = drill(zones, crash)
+    [finding] = result.findings
+    assert finding.startswith("Crashed: ") and "ended by itself in zone b" in finding
+    assert conclusion(gather("farm", 0, None, [result])) == "Failed: a server crashed."
+
+
+def test_a_fault_that_cannot_be_inflicted_does_not_pass():
+    tried = threading.Event()
+
+    def inflict():
+        tried.set()
+        raise OSError("no such proxy")
+
+    with pytest.raises(OSError, match="no such proxy"), stage.repeating(inflict, 0):
+        tried.wait()
 
 
 def test_nothing_is_lost_through_each_fault_in_a_row(zones):

@@ -192,6 +192,9 @@ def _node(home: Path, count: int, tuned: bool) -> Java:
         "cassandra.auth_bcrypt_gensalt_log2_rounds": 4,
         # Nodes with fixed tokens and no data need not wait for each other to start.
         "cassandra.allow_unsafe_join": "true",
+        # By default a node spends seconds on sizing 100,000 rows, and wakes 500 times a second.
+        "cassandra.memtable_row_overhead_computation_step": 1000,
+        "cassandra.approximate_time_precision_ms": 20,
         "io.netty.tryReflectionSetAccessible": "true",
         "logback.configurationFile": home / "logback.xml",
     }

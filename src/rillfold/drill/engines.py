@@ -58,8 +58,13 @@ class CassandraZones(Deployment):
     ) -> None:
         """Takes further settings for the nodes and the brokers, and for the log's URL."""
         super().__init__(folder)
-        # Hints count as pending while they are on disk, so they must get there soon.
-        self._cassandra_settings = {"hints_flush_period": "200ms"} | (cassandra or {})
+        self._cassandra_settings = {
+            # Hints count as pending while they are on disk, so they must get there soon.
+            "hints_flush_period": "200ms",
+            # Idle workers spin, and here they would take the time from eight other processes.
+            "concurrent_reads": 2,
+            "concurrent_writes": 2,
+        } | (cassandra or {})
         self._kafka_settings, self._log_options = kafka, log_options
 
     def _launch(self, stack: ExitStack) -> list[dict[Process, Sequence[FaultProxy]]]:

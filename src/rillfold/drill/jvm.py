@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 import shutil
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -13,6 +14,8 @@ from rillfold.drill.proxy import FaultProxy
 from rillfold.errors import Unsupported
 
 START_TIMEOUT_S = 240
+FIRST_HEAP_MB = 192
+LOG_POLL_S = 0.1
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
 
 PASSWORD = "local-only"
@@ -93,7 +96,8 @@ def java(
     return [
         str(program),
         f"-Xmx{heap_mb}m",
-        f"-Xms{heap_mb}m",
+        # Cassandra touches every page of its first heap as it starts.
+        f"-Xms{heap_mb if tuned else FIRST_HEAP_MB}m",
         "-XX:+UseParallelGC" if tuned else "-XX:+UseSerialGC",
         "-XX:-UsePerfData",
         "-XX:+ExitOnOutOfMemoryError",
@@ -131,7 +135,10 @@ class Java(Process):
     def wait_ready(self) -> Self:
         def ready() -> bool:
             output = self.output()
-            return all(output.count(text) >= times for text, times in self._ready.items())
+            if all(output.count(text) >= times for text, times in self._ready.items()):
+                return True
+            time.sleep(LOG_POLL_S)  # The log is long, and the proxies need this process's time.
+            return False
 
         return self.wait_until(ready, START_TIMEOUT_S)
 

@@ -91,6 +91,7 @@ class Process:
         self._cwd = cwd
         self._child: subprocess.Popen[bytes] | None = None
         self._guardian: subprocess.Popen[bytes] | None = None
+        self._wanted = False
 
     @property
     def running(self) -> bool:
@@ -98,6 +99,11 @@ class Process:
             return True
         self._dismiss_guardian()
         return False
+
+    @property
+    def crashed(self) -> bool:
+        """Whether it has ended without being killed or stopped from here."""
+        return self._wanted and not self.running
 
     @property
     def pid(self) -> int:
@@ -119,6 +125,7 @@ class Process:
                 cwd=self._cwd,
                 process_group=self._guardian.pid,
             )
+        self._wanted = True
         return self
 
     def wait_until(self, ready: Callable[[], object], timeout_s: float = 60) -> Self:
@@ -154,12 +161,14 @@ class Process:
 
     def kill(self) -> None:
         """Ends the process as a crash would. Does nothing if it is not running."""
+        self._wanted = False
         if self._child is not None:
             self._child.kill()
             self.wait()
 
     def stop(self, timeout_s: float = 30) -> int:
         """Asks the process to end, kills it if it will not, and returns its exit status."""
+        self._wanted = False
         self._started().terminate()
         self.thaw()
         try:

@@ -21,6 +21,8 @@ class Fault(Struct):
     ended_s: float | None = None
     heal_s: float | None = None
     """From its end until any other zone could fail."""
+    crashes: list[str] = []
+    """The last words of each server that ended by itself meanwhile."""
 
 
 class Span(Struct):
@@ -101,6 +103,8 @@ def conclusion(report: Report) -> str:
         counts[what + "s" * (count != 1)] = count
     found = [f"{count:,} {what}" for what, count in counts.items() if count]
     found += ["the deployment did not heal"] * any(r.heal_s is None for r in report.scenarios)
+    faults = [fault for result in report.scenarios for fault in result.faults]
+    found += ["a server crashed"] * any(fault.crashes for fault in faults)
     return f"Failed: {', '.join(found)}."
 
 
@@ -127,6 +131,7 @@ def judge(
     errors = [f"at {call.began:.1f} s, {call.error}" for call in history if call.error]
     kinds = {
         "Not healed": [problem] if problem else [],
+        "Crashed": [crash for fault in faults for crash in fault.crashes],
         "Lost": list(verdict.lost.values()),
         "Counted twice": list(verdict.duplicated.values()),
         "Wrong read": verdict.wrong,

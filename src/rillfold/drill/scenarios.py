@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import cycle
 
@@ -98,7 +99,8 @@ def lose_replies(stage: Stage) -> None:
     zone = stage.any_zone()
     storage = [own[0] for own in zone.storage.values()]
     # In turn, or on a slow machine no connection would last long enough for any call.
-    turns = cycle([*([each.front] for each in stage.zones), storage])
+    targets = [*([each.front] for each in stage.zones), storage]
+    turns = cycle(targets)
 
     def lose_some() -> None:
         for proxy in (proxies := next(turns)):
@@ -109,7 +111,8 @@ def lose_replies(stage: Stage) -> None:
             proxy.heal()
 
     what = f"Replies are lost, from each server in turn and from zone {zone.name}'s storage"
-    stage.suffer(what, repeating(lose_some, AUDIBLE_S))
+    every_turn_s = len(targets) * (MUTE_S + AUDIBLE_S)
+    stage.suffer(what, repeating(lose_some, AUDIBLE_S), max(stage.fault_s, every_turn_s))
 
 
 def skew_clocks(stage: Stage) -> None:
@@ -121,8 +124,8 @@ def restart(stage: Stage, zone: Zone) -> None:
     with stage.healing(f"Zone {zone.name} is restarted"):
         zone.server.stop()
         stage.deployment.save(zone)
-        for process in zone.storage:
-            process.stop()
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(Process.stop, zone.storage))
 
 
 def restart_in_turn(stage: Stage) -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from random import Random
 
@@ -55,6 +56,12 @@ class Stage:
         self.say(what)
         yield
         fault.ended_s = round(self.load.now(), 2)
+        # Starting it again would hide that a server did not stand the fault.
+        fault.crashes = [
+            str(zone.server.failure(f"ended by itself in zone {zone.name}"))
+            for zone in self.zones
+            if zone.server.crashed
+        ]
         self.say("Healing")
         self.deployment.revive()
         whole_s = self.deployment.wait_until_whole() - self.load.zero
@@ -98,20 +105,21 @@ def run(
 
 @contextmanager
 def repeating(action: Callable[[], object], pause_s: float) -> Iterator[None]:
-    """Repeats an action on another thread, with a pause before each time."""
+    """Repeats an action on another thread, with a pause before each time. Its failure is raised at
+    the end, or a fault that was never inflicted would pass."""
     ended = threading.Event()
 
     def repeat() -> None:
         while not ended.wait(pause_s):
             action()
 
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+    with ThreadPoolExecutor(1) as thread:
+        repeats = thread.submit(repeat)
+        try:
+            yield
+        finally:
+            ended.set()
+    repeats.result()
 
 
 def _ticking(load: Load, timeline: Timeline, every_s: float) -> AbstractContextManager[None]:
