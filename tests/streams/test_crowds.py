@@ -5,12 +5,16 @@ import json
 import random
 
 import pytest
+from msgspec.structs import replace
 
-from rillfold import NotFound, RillfoldError
+from rillfold import NotFound, RillfoldError, Unavailable
+from rillfold.algebra.aggregates import registry
+from rillfold.algebra.aggregates.sums import Sum
 from rillfold.operations.store import MEMORY, Store
 from rillfold.stats.types import Query
 from rillfold.streams import intake
 from rillfold.streams.definition import parse_definition
+from rillfold.streams.reception import Reception, Request
 from rillfold.streams.records import Batch
 
 LINES, JSON = "application/x-ndjson", "application/json"
@@ -95,3 +99,51 @@ async def test_a_crowd_shares_batches_of_bounded_size(streams):
 async def test_all_of_a_crowd_learn_that_there_is_no_stream(streams):
     sending = [streams.receive("s", b"{}", LINES, None) for _ in range(2)]
     assert [*map(type, await asyncio.gather(*sending, return_exceptions=True))] == [NotFound] * 2
+
+
+async def test_a_fault_that_one_request_meets_is_its_own(streams, monkeypatch):
+    class Fussy(Sum):
+        def prepare(self, samples):
+            if 13 in samples.values:
+                raise ZeroDivisionError
+            return super().prepare(samples)
+
+    monkeypatch.setitem(registry._classes, "fussy", Fussy)
+    metrics = {"total": METRICS["total"] | {"aggregate": "fussy"}}
+    await streams.define("s", parse_definition({"metrics": metrics}))
+    sending = [streams.receive("s", b'{"n":%d}' % n, LINES, None) for n in (1, 13, 2)]
+    first, fault, last = await asyncio.gather(*sending, return_exceptions=True)
+    assert (first, type(fault), last) == (1, ZeroDivisionError, 1)
+    assert [row.value for row in await totals(streams, "s")] == [3]
+
+
+@pytest.mark.parametrize("reading", [{}, {"id": "{id}"}])
+async def test_a_lost_partition_fails_only_the_requests_that_need_it(streams, reading):
+    stream = await streams.define("s", parse_definition({"metrics": METRICS, **reading}))
+
+    async def get():
+        return replace(stream, partitions=4)
+
+    async def append(stream, parcels):
+        if any(parcel.partition == 0 for parcel in parcels):
+            raise Unavailable("The partition has no leader.")
+
+    send = Reception(get, append).send
+    sent = [Request(b'{"id":%d}' % n, LINES, b"%d" % n) for n in range(20)]
+    alone = [await outcome(send(request)) for request in sent]
+    assert 0 < alone.count(1) < len(sent)
+    assert await asyncio.gather(*[outcome(send(request)) for request in sent]) == alone
+
+
+@pytest.mark.parametrize("turns", range(1, 6))
+async def test_a_caller_that_gives_up_leaves_the_others_their_append(streams, turns):
+    await streams.define("s", parse_definition({"metrics": METRICS}))
+    quitter, stayer = (
+        asyncio.create_task(streams.receive("s", body, LINES, None))
+        for body in (b'{"n":0}', b'{"n":5}')
+    )
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    quitter.cancel()
+    assert await stayer == 1
+    assert [row.value for row in await totals(streams, "s")] == [5]

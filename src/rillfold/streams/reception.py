@@ -5,7 +5,9 @@ by itself, as `intake.pack_body` would have it.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -22,6 +24,8 @@ from rillfold.streams.intake import BATCH_ROWS, Checked, Parcel
 
 type Get = Callable[[], Awaitable[Stream]]
 type Append = Callable[[Stream, Sequence[Parcel]], Awaitable[object]]
+type _Packed = tuple[Sequence[int | Exception], list[Parcel]]
+"""For each of some requests, how many events it has or why it is refused; and their parcels."""
 
 SMALL_BYTES = len(b"{}\n") * BATCH_ROWS - 1
 """A body of JSON up to this size is always one batch."""
@@ -53,45 +57,35 @@ async def _check_all(
     stream = await get()
     stream.check_writable()
     size = sum(len(request.body) for request in requests) // BYTES_PER_ITEM
-    outcomes, parcels = await compute(size, partial(pack_all, stream, requests))
-    # The next crowd does not wait for this append, so a slow partition holds up only its own.
-    appended = asyncio.ensure_future(append(stream, parcels))
-    return [o if isinstance(o, Exception) else (o, appended) for o in outcomes]
+    packs = await compute(size, partial(_pack, stream, requests))
+    # Each waits only for the partitions that it needs, and the next crowd waits for none.
+    needs = [frozenset([parcel.partition for parcel in parcels]) for _, parcels in packs]
+    shared: dict[frozenset[int], list[Parcel]] = defaultdict(list)
+    for need, (_, parcels) in zip(needs, packs, strict=True):
+        shared[need] += parcels
+    appended = {need: asyncio.ensure_future(append(stream, shared[need])) for need in shared}
+    return [
+        outcome if isinstance(outcome, Exception) else (outcome, appended[need])
+        for need, (outcomes, _) in zip(needs, packs, strict=True)
+        for outcome in outcomes
+    ]
 
 
-def pack_all(
-    stream: Stream, requests: Sequence[Request]
-) -> tuple[list[int | Exception], list[Parcel]]:
-    """For each request, how many events it has or why it is refused; and the others' parcels."""
-    outcomes: list[int | Exception] = []
-    parcels: list[Parcel] = []
-    for counts, packed in _pack(stream, requests):
-        outcomes += counts
-        parcels += packed
-    return outcomes, parcels
-
-
-def _pack(
-    stream: Stream, requests: Sequence[Request]
-) -> Iterator[tuple[Sequence[int | Exception], list[Parcel]]]:
+def _pack(stream: Stream, requests: Sequence[Request]) -> list[_Packed]:
     """Halves a crowd until its odd requests are alone."""
-    if packed := _pack_together(stream, requests):
-        yield packed
-    elif half := len(requests) // 2:
-        yield from _pack(stream, requests[:half])
-        yield from _pack(stream, requests[half:])
-    else:
-        try:
-            parcels = intake.pack_body(stream, *requests[0])
-        except RillfoldError as error:
-            yield [error], []
-        else:
-            yield [sum(parcel.batch.count for parcel in parcels)], parcels
+    with suppress(Exception):  # It will recur for the request that caused it.
+        if packs := _pack_together(stream, requests):
+            return packs
+    if half := len(requests) // 2:
+        return _pack(stream, requests[:half]) + _pack(stream, requests[half:])
+    try:
+        parcels = intake.pack_body(stream, *requests[0])
+    except Exception as error:
+        return [([error], [])]
+    return [([sum(parcel.batch.count for parcel in parcels)], parcels)]
 
 
-def _pack_together(
-    stream: Stream, requests: Sequence[Request]
-) -> tuple[list[int], list[Parcel]] | None:
+def _pack_together(stream: Stream, requests: Sequence[Request]) -> list[_Packed] | None:
     """None unless they are all sound, and would fit in one batch."""
     digester = stream.digester
     bodies = [_as_lines(request, digester.expected) for request in requests]
@@ -104,16 +98,18 @@ def _pack_together(
     if checked.digest.problems:
         return None
     spans = list(pairwise(ends.searchsorted([0, *accumulate(map(len, bodies))]).tolist()))
-    counts = [stop - start for start, stop in spans]
     if len(requests) == 1 or not any(request.key for request in requests):
-        return counts, intake.pack(checked, stream.partitions, intake.part_key(requests[0].key, 0))
+        parcels = intake.pack(checked, stream.partitions, intake.part_key(requests[0].key, 0))
+        return [([stop - start for start, stop in spans], parcels)]
     # A key stands for its own request's events, so each request is a batch.
-    parcels, ids = [], checked.digest.ids
+    packs: list[_Packed] = []
+    ids = checked.digest.ids
     for request, body, (start, stop) in zip(requests, bodies, spans, strict=True):
         digest = Digest(ids and ids[start:stop], {}, {})
         part = Checked(body, stop - start, checked.arrived_us + start, digest)
-        parcels += intake.pack(part, stream.partitions, intake.part_key(request.key, 0))
-    return counts, parcels
+        parcels = intake.pack(part, stream.partitions, intake.part_key(request.key, 0))
+        packs.append(([part.size], parcels))
+    return packs
 
 
 def _as_lines(request: Request, expected: Expected) -> bytes:
