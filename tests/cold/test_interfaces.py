@@ -133,6 +133,14 @@ def test_ranges_over_http(server):
     assert (head.body, head.headers["content-length"], head.headers["etag"]) == (b"", "1000", etag)
 
 
+def test_a_resumed_upload_does_not_replace_a_blob_with_its_tail(server):
+    target, data = "/v1/cold/blobs/http/resumed", noise(1000)
+    assert server.request("PUT", target, data, KEY).status == 200
+    reply = server.request("PUT", target, data[600:], KEY | {"Content-Range": "bytes 600-999/1000"})
+    assert reply.status == 400 and "Content-Range" in reply.json["error"]["message"]
+    assert server.request("GET", target, None, KEY).body == data
+
+
 def test_an_upload_that_is_cut_short_stores_nothing(server):
     def drafts():
         return [path for path in server.disks.files() if path.name.startswith(".")]

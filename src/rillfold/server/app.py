@@ -1,7 +1,7 @@
 """The ASGI application: a route for each operation, and a few of the server's own."""
 
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -19,33 +19,16 @@ from rillfold.operations.store import Store
 from rillfold.operations.wire import ErrorReply, Failure, wire
 from rillfold.server import cold, console, health_metrics, metrics, ofrep, openapi
 from rillfold.server.access import Access
+from rillfold.server.asgi import Call, Receive, Response, Send
 from rillfold.server.live import send_events
 from rillfold.server.overload import Shedder
 from rillfold.server.routes import Routes, WrongMethod
-
-type Receive = Callable[[], Awaitable[Mapping[str, Any]]]
-type Send = Callable[[Any], Awaitable[None]]
 
 HELD_BODY_BYTES = 8 * limits.BODY_BYTES
 """The bodies of all requests in progress. Past it, new ones are turned away for a moment."""
 BYTES_PER_ITEM = 64
 
 _encode = msgspec.json.Encoder().encode
-
-
-class Call(NamedTuple):
-    path: Mapping[str, str]
-    query: bytes
-    headers: Mapping[bytes, bytes]
-    body: bytes
-    receive: Receive
-
-
-class Response(NamedTuple):
-    body: bytes
-    status: int = 200
-    media_type: bytes = b"application/json"
-    headers: Sequence[tuple[bytes, bytes]] = ()
 
 
 class Route(NamedTuple):
@@ -141,7 +124,7 @@ class Application:
     async def _run(
         self, operation: Operation[Any, Any], gate: Gate, call: Call
     ) -> Response | EventStream | Download:
-        body = cold.upload(call.receive) if operation.name in self._uploads else call.body
+        body = cold.upload(call) if operation.name in self._uploads else call.body
         decode = partial(wire(operation).decode, call.path, call.query, call.headers, body)
         request = await compute(len(call.body) // BYTES_PER_ITEM, decode)
         with gate:
@@ -158,7 +141,7 @@ class Application:
     async def _ofrep(self, call: Call) -> Response:
         known = call.headers.get(b"if-none-match", b"")
         key = call.path.get("key")
-        return Response(*await ofrep.evaluate(self._store, self._shedder, key, call.body, known))
+        return await ofrep.evaluate(self._store, self._shedder, key, call.body, known)
 
     async def _health(self, call: Call) -> Response:
         return Response(_encode({"status": "ready"}))

@@ -1,11 +1,10 @@
 """Blobs over HTTP, and the metrics of cold storage."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from email.utils import format_datetime
 from functools import partial
-from typing import Any
 
 from prometheus_client import Gauge
 
@@ -14,8 +13,7 @@ from rillfold.cold.upkeep import Upkeep
 from rillfold.concurrency import logger
 from rillfold.errors import Invalid, RillfoldError
 from rillfold.operations.store import Job, Store
-
-type Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+from rillfold.server.asgi import Call, Receive, Send
 
 IDLE_S = 300
 """How long a client may neither send nor take a byte."""
@@ -47,13 +45,16 @@ async def _measure(upkeep: Upkeep) -> None:
         _SCRUBBED.labels("full").set(status.scrubbed.timestamp())
 
 
-def upload(receive: Receive) -> Upload:
+def upload(call: Call) -> Upload:
+    if b"content-range" in call.headers:
+        raise Invalid("A blob is put whole, with no Content-Range. Send it from its first byte.")
+
     async def pieces() -> AsyncGenerator[bytes]:
         more = True
         while more:
             try:
                 async with asyncio.timeout(IDLE_S):
-                    message = await receive()
+                    message = await call.receive()
             except TimeoutError:
                 raise Invalid(f"No more of the body came in {IDLE_S} s.") from None
             if message["type"] == "http.disconnect":
@@ -64,9 +65,7 @@ def upload(receive: Receive) -> Upload:
     return Upload(pieces)
 
 
-async def send_download(
-    download: Download, method: str, receive: Receive, send: Callable[[Any], Awaitable[None]]
-) -> None:
+async def send_download(download: Download, method: str, receive: Receive, send: Send) -> None:
     async def listen() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass

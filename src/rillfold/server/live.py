@@ -1,11 +1,11 @@
 """Sending a stream of events as server-sent events."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable
 
 from rillfold.feeds.live.events import HEARTBEAT_S, EventStream
 from rillfold.server import metrics
+from rillfold.server.asgi import Receive, Send
 
 GRACE_S = 1.0
 """How long a client gets to take the rest of a stream that has ended."""
@@ -20,11 +20,7 @@ _OPENING = b"retry: 1000\nid: 0\n\n"
 """No event, but it makes a browser send `Last-Event-ID` when it reconnects."""
 
 
-async def send_events(
-    stream: EventStream,
-    receive: Callable[[], Awaitable[Mapping[str, Any]]],
-    send: Callable[[Any], Awaitable[None]],
-) -> None:
+async def send_events(stream: EventStream, receive: Receive, send: Send) -> None:
     """Returns once the stream has ended or the client has gone."""
 
     def write(body: bytes, more: bool = True) -> Awaitable[None]:

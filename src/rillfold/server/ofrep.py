@@ -1,8 +1,7 @@
 """OpenFeature's Remote Evaluation Protocol, which has its own shapes, errors included."""
 
-from collections.abc import Sequence
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -10,6 +9,7 @@ from rillfold import limits
 from rillfold.errors import Invalid, NotFound, Unavailable
 from rillfold.flags.rules import Rule, as_text, as_user, find
 from rillfold.operations.store import Store
+from rillfold.server.asgi import Response
 from rillfold.server.health_metrics import UNAVAILABLE
 from rillfold.server.overload import Shedder
 
@@ -18,13 +18,6 @@ OPERATION = "evaluate_ofrep"
 CONTEXT_BYTES = 256 * limits.KIB
 
 _REASONS = {"disabled": "DISABLED", "partition": "SPLIT", "static": "STATIC"}
-
-
-class Answer(NamedTuple):
-    body: bytes
-    status: int = 200
-    media_type: bytes = b"application/json"
-    headers: Sequence[tuple[bytes, bytes]] = ()
 
 
 class _Request(msgspec.Struct):
@@ -37,7 +30,7 @@ class _Refused(Exception):
 
 async def evaluate(
     store: Store, shedder: Shedder, key: str | None, body: bytes, known_etags: bytes
-) -> Answer:
+) -> Response:
     """Evaluates one flag or, without a key, all of them."""
     try:
         shedder.check(gate := store.features.admit("flags", OPERATION, writes=False))
@@ -46,7 +39,7 @@ async def evaluate(
         context = _context(body)
         if key is not None:
             result = _result(find(rules, key), *context)
-            return Answer(msgspec.json.encode(result), 400 if "errorCode" in result else 200)
+            return Response(msgspec.json.encode(result), 400 if "errorCode" in result else 200)
     except _Refused as refusal:
         return _failure(400, key, *refusal.args)
     except NotFound as error:
@@ -58,8 +51,8 @@ async def evaluate(
     # Of the reply rather than of the flags, so that another user is not told "not modified".
     etag = b'"%b"' % blake2b(reply, digest_size=12).hexdigest().encode()
     if etag in (known.strip().removeprefix(b"W/") for known in known_etags.split(b",")):
-        return Answer(b"", 304, headers=[(b"etag", etag)])
-    return Answer(reply, headers=[(b"etag", etag)])
+        return Response(b"", 304, headers=[(b"etag", etag)])
+    return Response(reply, headers=[(b"etag", etag)])
 
 
 def _context(body: bytes) -> tuple[str | None, dict[str, Any]]:
@@ -92,6 +85,8 @@ def _result(rule: Rule, user: str | None, attributes: dict[str, Any]) -> dict[st
     }
 
 
-def _failure(status: int, key: str | None, code: str, details: str) -> Answer:
+def _failure(status: int, key: str | None, code: str, details: str) -> Response:
     named = {} if key is None else {"key": key}
-    return Answer(msgspec.json.encode(named | {"errorCode": code, "errorDetails": details}), status)
+    return Response(
+        msgspec.json.encode(named | {"errorCode": code, "errorDetails": details}), status
+    )
