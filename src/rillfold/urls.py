@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from ipaddress import IPv6Address
 from urllib.parse import parse_qsl
 
 from rillfold.errors import Invalid, suggestion
@@ -13,10 +14,18 @@ def hosts(places: str, what: str) -> list[tuple[str, int | None]]:
     """Each host of `a,b:1,[::1]:2` as it is written, and its port if it has one."""
     found = []
     for place in places.split(","):
-        if not (match := _HOST.fullmatch(place)) or not 0 < int(match[2] or 1) < 2**16:
+        match = _HOST.fullmatch(place)
+        if not (match and _is_host(match[1]) and 0 < int(match[2] or 1) < 2**16):
             raise Invalid(f"Each {what} is written host, host:port or [IPv6 address]:port.")
         found.append((match[1], int(match[2]) if match[2] else None))
     return found
+
+
+def _is_host(host: str) -> bool:
+    try:
+        return not host.startswith("[") or bool(IPv6Address(host[1:-1]))
+    except ValueError:
+        return False
 
 
 def options(query: str, known: Sequence[str], owner: str) -> dict[str, str]:
@@ -28,6 +37,8 @@ def options(query: str, known: Sequence[str], owner: str) -> dict[str, str]:
             raise Invalid(f"A {owner} has no option {name!r}.{hint}")
         if not value:
             raise Invalid(f"The option {name!r} of a {owner} needs a value.")
+        if "\0" in value:
+            raise Invalid(f"The option {name!r} of a {owner} holds a NUL character.")
     return found
 
 

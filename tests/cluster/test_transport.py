@@ -90,8 +90,15 @@ async def test_a_queue_is_bounded_and_an_idle_connection_is_closed(listener, mon
 
 
 def test_only_known_messages_of_bounded_size_decode():
-    assert decode(encode(Ping("a"))) == Ping("a")
-    too_large = b"z" + zlib.compress(encode(Ping("a" * FRAME_BYTES))[1:])
-    for frame in (b"", b"z1", b"p" + pickle.dumps(Ping), b"p\x92\x63\xa1a", too_large):
+    assert decode(encode(ping := Ping("a:1#1.f"))) == ping
+    too_large = b"z" + zlib.compress(encode(Ping("a" * FRAME_BYTES + ":1#1.f"))[1:])
+    for frame in (
+        b"",
+        b"z1",
+        b"p" + pickle.dumps(Ping),
+        b"p\x92\x63\xa1a",
+        too_large,
+        encode(Ping("a")),
+    ):
         with pytest.raises(Unreadable):
             decode(frame)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from yarl import URL
 
-from rillfold import limits
+from rillfold import limits, urls
 from rillfold.api import remote_transfers
 from rillfold.api.backend import Backend, Options
 from rillfold.api.remote_events import SILENCE_S, RemoteEvents
@@ -112,4 +112,5 @@ def _servers(location: str) -> list[str]:
     servers = [host.strip().removeprefix(f"{scheme}://").rstrip("/") for host in hosts.split(",")]
     if not all(map(_HOST.fullmatch, servers)):
         raise Invalid("Servers are given as http://HOST:PORT,HOST:PORT, and a key as `api_key`.")
+    urls.hosts(",".join(server.partition("/")[0] for server in servers), "server")
     return [f"{scheme.lower()}://{server}" for server in servers]

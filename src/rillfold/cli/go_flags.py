@@ -17,11 +17,16 @@ def duration(text: str) -> float:
     if not re.fullmatch(rf"[-+]?(0|({_TERM})+)", text):
         raise ValueError(text)
     seconds = sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(_TERM, text))
+    if seconds >= 2**63 / 1e9:  # Go's durations are nanoseconds in an int64.
+        raise ValueError(text)
     return -seconds if text.startswith("-") else seconds
 
 
 def integer(text: str) -> int:
-    return int(text, 8 if re.fullmatch("[-+]?0[0-7]+", text) else 0)
+    number = int(text, 8 if re.fullmatch("[-+]?0[0-7]+", text) else 0)
+    if not -(2**63) <= number < 2**63:
+        raise ValueError(text)
+    return number
 
 
 def boolean(text: str) -> bool:

@@ -5,7 +5,7 @@ import zlib
 import msgspec
 
 from rillfold.algebra.vector_clock import VectorClock
-from rillfold.cluster.state import State
+from rillfold.cluster.state import MemberId, State
 from rillfold.errors import Unreadable
 from rillfold.limits import MIB
 
@@ -14,7 +14,7 @@ FRAME_BYTES = 4 * MIB
 
 
 class _Sent(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    sender: str
+    sender: MemberId
 
 
 class Ping(_Sent, frozen=True, tag=0):

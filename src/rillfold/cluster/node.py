@@ -311,7 +311,7 @@ class Cluster:
 def _profile(zone: str | None, jobs: tuple[str, ...], info: dict[str, str]) -> Member:
     """This member's labels, checked as the others will check them."""
     try:
-        packed = msgspec.msgpack.encode(Member(ALONE, zone, jobs, info))
+        packed = msgspec.msgpack.encode(Member(f"{ALONE}#0.0", zone, jobs, info))
         profile = msgspec.msgpack.decode(packed, type=Member)
     except (TypeError, ValueError) as error:
         raise Invalid(f"A member's zone, info and job names are text: {error}") from None

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
 from functools import cached_property
 from random import Random
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -43,6 +44,8 @@ class Verdict(IntEnum):
 ID = re.compile(r"[^#]+#[0-9a-f]+\.[0-9a-f]+")
 """An address, the second of birth and a random number."""
 
+type MemberId = Annotated[str, msgspec.Meta(pattern=rf"\A{ID.pattern}\Z")]
+
 
 def new_id(address: str, now_s: float, random: Random) -> str:
     """Names one life of the process at `address`. An id that was removed never returns."""
@@ -58,7 +61,7 @@ def born_s(member_id: str) -> int:
 
 
 class Member(msgspec.Struct, frozen=True, array_like=True):
-    id: str
+    id: MemberId
     zone: str | None = None
     jobs: tuple[str, ...] = ()
     """The singletons that it can run."""
@@ -90,9 +93,9 @@ class State(msgspec.Struct, frozen=True, array_like=True, dict=True):
     clock: VectorClock = VectorClock()
     """Empty in a newcomer's first state. Whoever takes it in counts the change, so clocks hold
     only the few members that have changed something."""
-    reports: dict[str, dict[str, Verdict]] = {}
+    reports: dict[MemberId, dict[MemberId, Verdict]] = {}
     """Observer, then subject. Only the observer writes its row, so the clock dates the row."""
-    tombstones: dict[str, Tombstone] = {}
+    tombstones: dict[MemberId, Tombstone] = {}
     horizon_s: int = -1
     """Stands for the pruned tombstones: whoever was born by then and is not a member is removed."""
 

@@ -69,7 +69,7 @@ class OpenSearchIndex(Index):
         self._url = f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
         try:
             tls = ssl.create_default_context(cafile=options["ca"][0]) if options else True
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise Invalid(f"OpenSearch's `ca` file cannot be used: {error}.") from error
         basic = "Basic " + base64.b64encode(unquote(credentials).encode()).decode()
         self._session = aiohttp.ClientSession(

@@ -14,6 +14,8 @@ from rillfold.errors import Unreadable
 
 FEW_SAMPLES = 8
 """Up to here a plain loop is quicker than setting up arrays."""
+MOST_SAMPLES = 2**56
+"""A stored count past this is damage, and merging it might not fit in 64 bits."""
 
 to_json = msgspec.json.Encoder(order="deterministic").encode
 

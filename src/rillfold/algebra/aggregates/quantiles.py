@@ -11,6 +11,7 @@ The empty sketch has no bytes.
 """
 
 import math
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ _ZERO_BIN = 1 << 16
 _INDEX_OFFSET = 40_000  # the smallest float has the index -37,596
 _BIN_BITS, _COUNT_BITS = 17, 47
 _WORD, _FLOAT = np.dtype("<u8"), np.dtype("<f8")
+_EXTREMES = struct.Struct("<dd")
 
 
 class Quantiles(Aggregate[bytes]):
@@ -70,6 +72,9 @@ class Quantiles(Aggregate[bytes]):
     def decode(self, data: bytes) -> bytes:
         if len(data) % 8 or 0 < len(data) < 24:
             raise self.unreadable(f"it has {len(data)} bytes")
+        low, high = _EXTREMES.unpack_from(data) if data else (0, 0)
+        if not -math.inf < low <= high < math.inf:
+            raise self.unreadable("its minimum and maximum are not numbers in order")
         return data
 
     def prepare(self, samples: Samples) -> NDArray[np.float64]:

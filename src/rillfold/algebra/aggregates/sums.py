@@ -17,13 +17,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rillfold.algebra.aggregates.base import Aggregate, Result, Samples
+from rillfold.algebra.aggregates.base import MOST_SAMPLES, Aggregate, Result, Samples
 from rillfold.algebra.aggregates.numeric import FLOAT_EXACT, Number, Numeric, canonical
 
 type Fixed = tuple[int, int]
 """(units, shift), for units / 2**shift. The shift is 0 exactly when only integers were added."""
 
 _LEAST_EXPONENT = -1074  # every float is a multiple of 2**-1074
+_MOST_BITS = 960  # far past any real sum, and 2**64 of these still add up to a float
 
 
 class Count(Aggregate[int]):
@@ -79,9 +80,10 @@ class Sum(Numeric[Fixed]):
 
     def decode(self, data: bytes) -> Fixed:
         packed = int.from_bytes(data, "little", signed=True)
-        if len(data) < 3 or packed & 0xFFFF > -_LEAST_EXPONENT:
+        units, shift = packed >> 16, packed & 0xFFFF
+        if len(data) < 3 or shift > -_LEAST_EXPONENT or units.bit_length() - shift > _MOST_BITS:
             raise self.unreadable("it is not a sum")
-        return packed >> 16, packed & 0xFFFF
+        return units, shift
 
     def summarize_column(
         self, count: int, groups: NDArray[np.intp], column: NDArray[Any]
@@ -160,7 +162,9 @@ class Mean(Numeric[tuple[int, Fixed]]):
         return state[0].to_bytes(8, "little") + _SUM.encode(state[1])
 
     def decode(self, data: bytes) -> tuple[int, Fixed]:
-        return int.from_bytes(data[:8], "little"), _SUM.decode(data[8:])
+        if (count := int.from_bytes(data[:8], "little")) > MOST_SAMPLES:
+            raise self.unreadable("it is not a mean")
+        return count, _SUM.decode(data[8:])
 
     def summarize_column(
         self, count: int, groups: NDArray[np.intp], column: NDArray[Any]

@@ -3,6 +3,7 @@
 Stored little-endian: uint64 count, float64 mean, float64 sum of squared distances from the mean.
 """
 
+import math
 import struct
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rillfold.algebra.aggregates.base import Result
+from rillfold.algebra.aggregates.base import MOST_SAMPLES, Result
 from rillfold.algebra.aggregates.numeric import Number, Numeric
 
 type Moments = tuple[int, float, float]
@@ -47,7 +48,10 @@ class Variance(Numeric[Moments]):
     def decode(self, data: bytes) -> Moments:
         if len(data) != _LAYOUT.size:
             raise self.unreadable(f"it has {len(data)} bytes")
-        return _LAYOUT.unpack(data)
+        count, mean, squares = _LAYOUT.unpack(data)
+        if count > MOST_SAMPLES or not (math.isfinite(mean) and squares >= 0):
+            raise self.unreadable("it is not a variance")
+        return count, mean, squares
 
     def summarize_column(
         self, count: int, groups: NDArray[np.intp], column: NDArray[Any]
