@@ -49,7 +49,7 @@ def test_the_stated_limits_are_the_real_ones():
     stated = re.findall(
         r"\| `([A-Z_]+)` \| ([\d,e]+) \|", (ROOT / "docs/guarantees.md").read_text()
     )
-    assert len(stated) > 10
+    assert {name for name, _ in stated} == {*filter(str.isupper, dir(limits))} - {"KIB", "MIB"}
     for name, value in stated:
         assert getattr(limits, name) == float(value.replace(",", ""))
 

@@ -1,4 +1,4 @@
-"""The limits that users can meet. Past one, a call fails with `TooLarge` and writes nothing.
+"""The limits that users can meet. Past most, a call fails with `TooLarge` and writes nothing.
 
 docs/guarantees.md lists each of them. A bound that only tunes one module stays in that module.
 """

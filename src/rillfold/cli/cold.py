@@ -9,11 +9,11 @@ import click
 
 from rillfold.api.blocking import Database
 from rillfold.cli.options import PATH, connect, json_option, settings, store_options
-from rillfold.cli.render import note, print_json, print_table, progress_bar, some
+from rillfold.cli.render import note, print_json, print_table, progress_bar
 from rillfold.cold.shards import SHARDS
 from rillfold.errors import Invalid, Unavailable, Unreadable
 from rillfold.operations.store import MEMORY, scheme_of
-from rillfold.tables import cell, printable
+from rillfold.tables import cell, printable, some
 
 STANDARD = Path("-")
 

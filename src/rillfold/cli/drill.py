@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from rillfold.cli.options import PATH
-from rillfold.cli.render import note, print_json, print_table, some
+from rillfold.cli.render import note, print_json, print_table
 from rillfold.drill import page, stage
 from rillfold.drill.deployment import SABOTAGES, Deployment
 from rillfold.drill.engines import ENGINES
@@ -20,7 +20,7 @@ from rillfold.drill.report import COLUMNS, Report, Result, Span, conclusion, gat
 from rillfold.drill.scenarios import SCENARIOS
 from rillfold.drill.traffic import offered_per_s
 from rillfold.errors import Invalid
-from rillfold.tables import printable
+from rillfold.tables import printable, some
 
 FAULT_MAX_S = 600
 BAR_WIDTH = 24

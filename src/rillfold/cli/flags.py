@@ -8,12 +8,12 @@ import msgspec
 
 from rillfold import limits
 from rillfold.cli.options import completing, connect, json_option, store_options
-from rillfold.cli.render import note, print_json, print_table, some
+from rillfold.cli.render import note, print_json, print_table
 from rillfold.errors import Invalid
 from rillfold.flags.rules import PARTITIONS
 from rillfold.flags.types import Changes, Feature, Flag
 from rillfold.operations.declaration import Done
-from rillfold.tables import cell
+from rillfold.tables import cell, some
 
 SHOWN_CHARACTERS = 60
 

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from rillfold.cli.options import PATH, connect, json_option, store_options
-from rillfold.cli.render import print_json, progress_bar, some
-from rillfold.tables import printable
+from rillfold.cli.render import print_json, progress_bar
+from rillfold.tables import printable, some
 lazy from rillfold.streams.graph_file import Shape, read_links
 
 

@@ -47,9 +47,5 @@ def progress_bar(name: str) -> Iterator[Callable[..., None]]:
         yield lambda done, items=None: bar.update(round(done * PROGRESS_STEPS) - bar.pos, items)
 
 
-def some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def note(message: str) -> None:
     click.echo(printable(message), err=True)

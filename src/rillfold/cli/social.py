@@ -17,10 +17,11 @@ from rillfold.cli.feeds import (
     tallies,
 )
 from rillfold.cli.options import connect, json_option, store_options
-from rillfold.cli.render import note, print_json, some
+from rillfold.cli.render import note, print_json
 from rillfold.errors import Invalid
 from rillfold.operations.social import ACTOR, BY, SAMPLE, TIMEZONE, WINDOW
 from rillfold.social.types import Group, GroupPage, Notification, NotificationPage
+from rillfold.tables import some
 
 _GROUPING = {
     "sample": (SAMPLE, "N", "Actors and items to show of each group."),

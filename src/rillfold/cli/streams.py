@@ -7,9 +7,9 @@ import click
 
 from rillfold.api.settings import read_document
 from rillfold.cli.options import PATH, connect, json_option, store_options, stream_argument
-from rillfold.cli.render import note, print_json, print_table, progress_bar, some
+from rillfold.cli.render import note, print_json, print_table, progress_bar
 from rillfold.streams.types import Loaded
-from rillfold.tables import printable
+from rillfold.tables import printable, some
 
 
 @click.command()

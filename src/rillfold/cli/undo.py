@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from rillfold.cli.options import completing, connect, json_option, store_options, stream_argument
-from rillfold.cli.render import note, print_json, print_table, some
+from rillfold.cli.render import note, print_json, print_table
 from rillfold.errors import Invalid
 from rillfold.streams.types import SHORT_ID, Load
-from rillfold.tables import printable
+from rillfold.tables import printable, some
 
 ELSEWHERE = (
     "It is not finished: another region, or a program that has one of the stream's aggregates, has"

@@ -18,8 +18,8 @@ import msgspec
 from msgspec.structs import replace
 
 from rillfold import limits
-from rillfold.engines.contract import Cell, Engine, Slice
-from rillfold.engines.purge import pages, purge_rows
+from rillfold.engines.contract import Cell, Slice
+from rillfold.engines.purge import purge_rows
 from rillfold.errors import Conflict, Invalid, TooLarge
 from rillfold.feeds import layers
 from rillfold.feeds.live import mailbox
@@ -27,6 +27,7 @@ from rillfold.streams import copies, loads, revision, scrubbing, sweeper
 from rillfold.streams.catalog import SPACE, Stream
 from rillfold.streams.exclusions import Exclusions
 from rillfold.streams.types import Erased, Unloaded, Unreached
+from rillfold.tables import some
 from rillfold.times import now_us
 lazy from rillfold.streams.service import Streams
 
@@ -62,7 +63,7 @@ class Undo:
         if census.mentions and not census.has_field and field not in known.erased:
             raise Invalid(
                 f"No event of {stream.name!r} has a field {field!r}, but the value is elsewhere in"
-                f" {_some(census.mentions, 'event')}. Check the field's name. Nothing was erased."
+                f" {some(census.mentions, 'event')}. Check the field's name. Nothing was erased."
             )
         if hashes:  # Retention may have come by meanwhile.
             await self._require_history(stream, "erase from it")
@@ -112,7 +113,7 @@ class Undo:
             await streams.announce(stream.name)  # Whoever switched may have died before that.
             await asyncio.sleep(BRIEF_READ_S)
             found |= await streams.sweeper.free_unused(stream)
-            await _discard_posts(self._engine)
+            await mailbox.discard_posts(self._engine.rows)
         thorough = erased and (first or found)
         await streams.log.compact(thorough=thorough)
         await self._engine.compact(thorough=thorough)
@@ -157,11 +158,11 @@ class Undo:
         history = await self._streams.history(stream)
         sources = {extent.source for extent in history.extents} | history.elsewhere()
         if strangers := await self._streams.archiver.strangers(stream, sources):
-            add(f"{_some(strangers, 'file')} in the archive", "This store did not write them.")
+            add(f"{some(strangers, 'file')} in the archive", "This store did not write them.")
         for place in stream.former_archives:
             add(f"The former archive in {place}", "Delete its files.")
         if mentions:
-            add(_some(mentions, "other event"), "They have the same text, but not as this field.")
+            add(some(mentions, "other event"), "They have the same text, but not as this field.")
         paths = [load.path for load in await loads.read(self._engine, stream)]
         if paths:
             add("The files that were loaded", "Loading them again brings none of the events back.")
@@ -174,16 +175,5 @@ class Undo:
         return found
 
 
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _erased_row(stream: Stream) -> bytes:
     return stream.id + b"erased"
-
-
-async def _discard_posts(engine: Engine) -> None:
-    """Live updates on their way hold items' data. Their readers see the hole, and reload."""
-    async for cells in pages(lambda cursor: engine.rows.scan(mailbox.SPACE, cursor)):
-        posts = [cell for cell in cells if cell[3] and cell[1].startswith(mailbox._POST)]
-        await engine.rows.write(mailbox.SPACE, [(*post[:3], None, post[4]) for post in posts])

@@ -14,6 +14,7 @@ from rillfold import limits
 from rillfold.cluster import Cluster
 from rillfold.concurrency import Batcher
 from rillfold.engines.contract import Cell, Rows, prefixed
+from rillfold.engines.purge import pages
 from rillfold.feeds.live.notices import Notice, pack, unpack
 from rillfold.times import now_us
 
@@ -133,6 +134,13 @@ class Mailbox:
                 await self._rows.write(SPACE, [*cells, head])
                 cells, size = [], 0
         return [None] * len(batches)
+
+
+async def discard_posts(rows: Rows) -> None:
+    """For an erasure, since posts hold items' data. Their readers see the hole, and reload."""
+    async for cells in pages(lambda cursor: rows.scan(SPACE, cursor)):
+        posts = [cell for cell in cells if cell[3] and cell[1].startswith(_POST)]
+        await rows.write(SPACE, [(*post[:3], None, post[4]) for post in posts])
 
 
 def _period(ahead_s: float = 0) -> int:
