@@ -1,9 +1,9 @@
-"""Abel's workload through `rillfold load`, beside Redis PFADD behind a tuned client.
+"""Abel's workload through `rillfold load` and HTTP, beside Redis PFADD behind a tuned client.
 
     python benchmarks/abel.py [--tools ../shared/tools] [--events 1000000] [--seed 1] [--rounds 5]
 
-Both sides count unique UPCs by site and over all sites, by hour, by day and for all time. Each is
-timed as a whole process, on an empty store, with every write synced. They take turns.
+Both sides count unique UPCs by site and over all sites, by hour, by day and for all time. Each
+client is timed as a whole process, on an empty store, with every write synced. They take turns.
 """
 
 import argparse
@@ -14,9 +14,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import rillfold
+from rillfold.drill.processes import Process, free_port, listening
 from rillfold.drill.redis import RedisServer
 
 DEFINITION = {
@@ -24,6 +26,46 @@ DEFINITION = {
     "metrics": {"upcs": {"aggregate": "unique", "field": "upc", "by": ["site"]}},
 }
 SYNCED = ["--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0"]
+SENDER = Path(__file__).with_name("abel_sender.py")
+
+
+def generate(tools, folder, **options):
+    arguments = [f"--{name}={value}" for name, value in options.items()]
+    with (path := folder / f"events{''.join(arguments)}.jsonl").open("wb") as file:
+        command = [sys.executable, tools / "gen_events.py", *arguments]
+        subprocess.run(command, stdout=file, check=True)
+    return path
+
+
+def define(store):
+    with rillfold.open(store) as db:
+        db.streams.define("abel", DEFINITION)
+
+
+@contextmanager
+def serving(store):
+    """The port and process of a server with default settings, on a new store."""
+    define(store)
+    port = free_port()
+    command = [sys.executable, "-m", "rillfold", "serve", "--store", store]
+    server = Process([*command, "--listen", f"127.0.0.1:{port}"], store.with_suffix(".log"))
+    with server.start().wait_until(lambda: listening(port)):
+        with rillfold.open(f"http://127.0.0.1:{port}") as db:
+            db.streams.get("abel")
+        yield port, server
+
+
+def load(store, events):
+    define(store)
+    return timed("-m", "rillfold", "load", "abel", events, "--store", store)
+
+
+def send(store, events):
+    """As `timed`, but the megabytes are the server's."""
+    with serving(store) as (port, server):
+        seconds, _ = timed(SENDER, events, port, "abel")
+        status = Path(f"/proc/{server.pid}/status").read_text()
+    return seconds, int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def timed(*command):
@@ -36,12 +78,17 @@ def timed(*command):
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
-def check(store, events):
+def check(stores, events):
     """The totals must hold the exact counts within their bounds."""
     upcs = {}
     with events.open() as lines:
         for event in map(json.loads, lines):
             upcs.setdefault(event["site"], set()).add(event["upc"])
+    for store in stores:
+        check_store(store, upcs)
+
+
+def check_store(store, upcs):
     with rillfold.open(store) as db:
         [everything] = db.stats.query("abel", "upcs").rows
         rows = db.stats.query("abel", "upcs", by=["site"]).rows
@@ -75,30 +122,25 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-
-        def generate(hours):
-            path = folder / f"{hours}.jsonl"
-            arguments = [f"--count={options.events}", f"--seed={options.seed}", f"--hours={hours}"]
-            with path.open("wb") as file:
-                command = [sys.executable, options.tools / "gen_events.py", *arguments]
-                subprocess.run(command, stdout=file, check=True)
-            return path
-
-        events = generate(48)
-        (definition := folder / "abel.json").write_text(json.dumps(DEFINITION))
-        ours, peers = [], []
+        shape = {"count": options.events, "seed": options.seed}
+        events = generate(options.tools, folder, **shape)
+        runs = {"peer": [], "load": [], "http": []}
         for number in range(options.rounds):
             with RedisServer(folder / f"redis{number}", *SYNCED) as redis:
-                peers.append(timed(options.tools / "pfadd_peer.py", events, redis.port))
-            store = folder / f"store{number}"
-            timed("-m", "rillfold", "define", "abel", definition, "--store", store)
-            ours.append(timed("-m", "rillfold", "load", "abel", events, "--store", store))
-        check(store, events)
-        seconds, peer = (statistics.median(run[0] for run in runs) for runs in (ours, peers))
-        print(f"rillfold load  {seconds:.2f} s, at most {max(run[1] for run in ours):.0f} MB")
-        print(f"Redis PFADD    {peer:.2f} s")
-        print(f"ratio          {peer / seconds:.2f}")
-        print(f"30-day unique  {thirty_day_query_ms(store, generate(720)):.2f} ms")
+                runs["peer"].append(timed(options.tools / "pfadd_peer.py", events, redis.port))
+            runs["load"].append(load(loaded := folder / f"loaded{number}", events))
+            runs["http"].append(send(sent := folder / f"sent{number}", events))
+        check([loaded, sent], events)
+        peer = statistics.median(seconds for seconds, _ in runs["peer"])
+        for way, found in runs.items():
+            times, megabytes = zip(*found, strict=True)
+            seconds = statistics.median(times)
+            print(
+                f"{way}  {seconds:.2f} s ({min(times):.2f} to {max(times):.2f}),"
+                f" {max(megabytes):.0f} MB, ratio {peer / seconds:.2f}"
+            )
+        month = generate(options.tools, folder, **shape, hours=720)
+        print(f"30-day unique  {thirty_day_query_ms(loaded, month):.2f} ms")
 
 
 if __name__ == "__main__":
