@@ -13,7 +13,9 @@ from rillfold import limits
 from rillfold.errors import Invalid, TooLarge
 
 _LABEL = re.compile(r"\w[\w.:-]{0,127}")
-_NOT_A_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^\[\]{}"]++')
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_NOT_A_BRACKET = re.compile(_STRING + rb'|[^\[\]{}"]++')
+_UP_TO_A_VALUE = rb'(?:%b|[^",\[{]++)*+[,\[{]' % _STRING
 
 
 def name(value: object, what: str) -> bytes:
@@ -71,6 +73,18 @@ def too_deep(document: bytes) -> bool:
         return False
     steps = (1 if bracket in b"[{" else -1 for bracket in _NOT_A_BRACKET.sub(b"", document))
     return max(accumulate(steps), default=0) > limits.NESTING
+
+
+def body(document: bytes) -> bytes:
+    """JSON that is safe to decode. A value of three bytes can take a hundred as an object."""
+    most = limits.BODY_VALUES
+    if (
+        len(document) > most
+        and sum(map(document.count, b",[{")) > most
+        and re.match(rb"(?:%b){%d}+" % (_UP_TO_A_VALUE, most + 1), document)
+    ):
+        raise TooLarge(f"A request's body takes up to {most:,} values. Send it in parts.")
+    return document
 
 
 def as_json(value: Any, what: str, max_bytes: int) -> bytes:

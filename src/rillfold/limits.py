@@ -27,6 +27,9 @@ FOLLOWS = 100_000
 BODY_BYTES = 64 * MIB
 """An HTTP request's body, and the events of one `send`."""
 
+BODY_VALUES = 4_000_000
+"""Numbers, texts, lists and objects in a JSON body that is not of events. Each takes memory."""
+
 EVENT_BYTES = 1 * MIB
 """One event, as JSON."""
 

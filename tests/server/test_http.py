@@ -158,6 +158,7 @@ def test_a_keyless_server_does_not_serve_foreign_pages(server, stream, headers, 
 
 def test_every_route_but_health_checks_the_key(tmp_path):
     routes = [("GET", path, False) for path in ("/", "/metrics", "/openapi.json", "/absent")]
+    routes += [("POST", f"/ofrep/v1/evaluate/flags{key}", False) for key in ("", "/f")]
     routes += [
         (op.method, op.path.replace("{", "").replace("}", ""), op.writes) for op in all_operations()
     ]

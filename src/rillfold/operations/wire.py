@@ -100,7 +100,7 @@ class Wire[Request: msgspec.Struct]:
 
     def _read_body(self, parameter: Parameter, body: Any) -> Any:
         try:
-            return body if parameter.type in _RAW else self._decode_body(body)
+            return body if parameter.type in _RAW else self._decode_body(checks.body(body))
         except ValueError as error:
             raise Invalid(f"The body is not valid: {_explain(error)}.") from None
         except RecursionError:
