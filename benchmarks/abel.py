@@ -1,6 +1,6 @@
 """Abel's workload through `rillfold load` and HTTP, beside Redis PFADD behind a tuned client.
 
-    python benchmarks/abel.py [--tools ../shared/tools] [--events 1000000] [--seed 1] [--rounds 5]
+    python -m benchmarks.abel [--tools ../shared/tools] [--events 1000000] [--seed 1] [--rounds 5]
 
 Both sides count unique UPCs by site and over all sites, by hour, by day and for all time. Each
 client is timed as a whole process, on an empty store, with every write synced. They take turns.
@@ -8,7 +8,6 @@ client is timed as a whole process, on an empty store, with every write synced. 
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import rillfold
+from benchmarks.processes import measure, memory_mb
 from rillfold.drill.processes import Process, free_port, listening
 from rillfold.drill.redis import RedisServer
 
@@ -57,25 +57,14 @@ def serving(store):
 
 def load(store, events):
     define(store)
-    return timed("-m", "rillfold", "load", "abel", events, "--store", store)
+    return measure("-m", "rillfold", "load", "abel", events, "--store", store)
 
 
 def send(store, events):
-    """As `timed`, but the megabytes are the server's."""
+    """The sender's time, and the server's memory."""
     with serving(store) as (port, server):
-        seconds, _ = timed(SENDER, events, port, "abel")
-        status = Path(f"/proc/{server.pid}/status").read_text()
-    return seconds, int(status.partition("VmHWM:")[2].split()[0]) / 1024
-
-
-def timed(*command):
-    """Seconds and peak megabytes of a whole process."""
-    began = time.perf_counter()
-    child = subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+        sent = measure(SENDER, events, port, "abel")
+        return sent._replace(resident_mb=memory_mb(server.pid, "VmHWM"))
 
 
 def check(stores, events):
@@ -127,13 +116,13 @@ def main():
         runs = {"peer": [], "load": [], "http": []}
         for number in range(options.rounds):
             with RedisServer(folder / f"redis{number}", *SYNCED) as redis:
-                runs["peer"].append(timed(options.tools / "pfadd_peer.py", events, redis.port))
+                runs["peer"].append(measure(options.tools / "pfadd_peer.py", events, redis.port))
             runs["load"].append(load(loaded := folder / f"loaded{number}", events))
             runs["http"].append(send(sent := folder / f"sent{number}", events))
         check([loaded, sent], events)
-        peer = statistics.median(seconds for seconds, _ in runs["peer"])
+        peer = statistics.median(run.seconds for run in runs["peer"])
         for way, found in runs.items():
-            times, megabytes = zip(*found, strict=True)
+            times, megabytes, *_ = zip(*found, strict=True)
             seconds = statistics.median(times)
             print(
                 f"{way}  {seconds:.2f} s ({min(times):.2f} to {max(times):.2f}),"

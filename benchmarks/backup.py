@@ -1,17 +1,14 @@
 """Backup and restore: time and peak memory, beside SQLite's own page-by-page backup. Linux only.
 
-    python benchmarks/backup.py [--events 1000000] [--items 200000] [--cassandra]
+    python -m benchmarks.backup [--events 1000000] [--items 200000] [--cassandra]
 
 Each step is a `rillfold` command, start-up included. With --cassandra, the backup is also
 restored into one Cassandra node with one Kafka broker, and made again from there.
 """
 
 import argparse
-import os
 import random
-import re
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,6 +17,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import rillfold
+from benchmarks import processes
 from rillfold.drill.cassandra import Cassandra
 from rillfold.drill.kafka import Kafka
 
@@ -65,23 +63,11 @@ def fill(folder, events, items):
 
 
 def measure(what, *arguments):
-    """Resident memory includes SQLite's mapped files, so the process's own is sampled as well."""
-    began, own_kib = time.perf_counter(), 0
-    command = [sys.executable, "-m", "rillfold", *map(str, arguments)]
-    with tempfile.TemporaryFile("w+") as output, subprocess.Popen(command, stdout=output) as child:
-        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
-            found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text())
-            own_kib = max(own_kib, int(found[1]) if found else 0)
-            time.sleep(0.01)
-        _, status, usage = ended
-        if status:
-            sys.exit(f"{what} failed")
-        print(
-            f"{what:22} {time.perf_counter() - began:6.1f} s, at most"
-            f" {usage.ru_maxrss / 1024:4.0f} MiB resident and {own_kib / 1024:4.0f} MiB its own"
-        )
-        output.seek(0)
-        return output.read()
+    seconds, resident_mb, own_mb, output = processes.measure("-m", "rillfold", *arguments)
+    print(
+        f"{what:22} {seconds:6.1f} s, at most {resident_mb:4.0f} MB resident, {own_mb:4.0f} its own"
+    )
+    return output
 
 
 def copy_pages(folder, to):

@@ -1,6 +1,6 @@
 """A server under a steady mix of every feature, watched for growth.
 
-    python benchmarks/soak.py [--minutes 20] [--rate 40] [--seed N]
+    python -m benchmarks.soak [--minutes 20] [--rate 40] [--seed N]
 
 Calls arrive at a fixed rate, whatever became of the earlier ones. A quarter of them name a user
 who was never seen before, so that anything kept for each key shows. The server is the one that
@@ -24,6 +24,7 @@ from pathlib import Path
 import aiohttp
 
 import rillfold
+from benchmarks.processes import memory_mb
 from rillfold.api.settings import Settings
 from rillfold.drill.processes import LOOPBACK, Process, free_port, listening, scratch_folder
 from rillfold.server import running
@@ -59,9 +60,8 @@ def serve(folder, port, pause_s):
             queued = sum(len(each) for each in objects if type(each) is deque)
             kinds = Counter(type(each).__qualname__ for each in objects).most_common(200)
             del objects
-            status = Path("/proc/self/status").read_text()
             figures = [
-                int(status.partition("RssAnon:")[2].split()[0]) / 1000,
+                memory_mb("self", "RssAnon"),
                 sys.getallocatedblocks(),
                 len([*Path("/proc/self/fd").iterdir()]),
                 threading.active_count(),
@@ -257,7 +257,8 @@ def main():
         return serve(Path(options.serve[0]), options.serve[1], seconds / SAMPLES)
     with scratch_folder() as folder:
         port = free_port()
-        command = [sys.executable, __file__, "--minutes", options.minutes, "--serve", folder, port]
+        command = [sys.executable, "-m", __spec__.name, "--minutes", options.minutes]
+        command += ["--serve", folder, port]
         with Process(command, folder / "log") as server:
             server.wait_until(lambda: listening(port))
             print(f"Seed {options.seed}. Samples go to {folder / 'samples'}", flush=True)

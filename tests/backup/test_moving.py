@@ -172,7 +172,7 @@ def test_a_killed_restore_is_run_again(db, tmp_path):
     (tmp_path / "dying.py").write_text(
         "import os\n"
         "from rillfold.streams.folder import Folder\n"
-        f"Folder._firsts = lambda *_: os.kill(os.getpid(), {signal.SIGKILL:d})\n"
+        f"Folder.firsts = lambda *_: os.kill(os.getpid(), {signal.SIGKILL:d})\n"
     )
     store = tmp_path / "new"
     done = run("restore", path, "--store", store, "--plugin", "dying", check=False, cwd=tmp_path)
