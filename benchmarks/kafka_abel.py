@@ -1,6 +1,6 @@
 """Abel's workload through Kafka into Cassandra, beside a consumer that writes each event's keys.
 
-    python benchmarks/kafka_abel.py [--tools ../shared/tools] [--events 1000000] [--baseline 10000]
+    python -m benchmarks.kafka_abel [--tools ../shared/tools] [--events 1000000] [--baseline 10000]
                                     [--rate 20000] [--seconds 15]
 
 One broker and one Cassandra node serve every part. The six keys are a site and all sites, by hour,
@@ -26,7 +26,6 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
-from abel import DEFINITION
 from cassandra import ConsistencyLevel
 from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile
 from cassandra.concurrent import execute_concurrent_with_args
@@ -34,6 +33,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 import rillfold
+from benchmarks.abel import DEFINITION
 from rillfold.drill.cassandra import Cassandra
 from rillfold.drill.kafka import Kafka
 from rillfold.drill.processes import Process, free_port, listening
