@@ -34,7 +34,7 @@ class LinkProxy(FaultProxy):
     banned = None
     swallowed = 0
 
-    async def _pump(self, source, sink, direction):
+    async def _pump(self, source, sink, direction, caller):
         if direction == "requests":
             with suppress(OSError, EOFError):
                 hello = await source.readexactly(NONCE_BYTES + MAC_BYTES + 1)
@@ -44,7 +44,7 @@ class LinkProxy(FaultProxy):
                     await source.read()
                 else:
                     sink.write(hello + name)
-        await super()._pump(source, sink, direction)
+        await super()._pump(source, sink, direction, caller)
 
 
 class Node(Process):

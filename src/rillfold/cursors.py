@@ -14,7 +14,7 @@ def encode(place: Any) -> str:
 
 def decode[Place](cursor: str, shape: type[Place]) -> Place:
     try:
-        packed = base64.b64decode(cursor.rstrip("="), b"-_", padded=False, ignorechars=b"")
+        packed = base64.b64decode(str.rstrip(cursor, "="), b"-_", padded=False, ignorechars=b"")
         return msgspec.msgpack.decode(packed, type=shape)
     except ValueError, TypeError, RecursionError:
         raise Invalid(f"{cursor!r:.60} is not a cursor that this kind of page gave out.") from None

@@ -2,11 +2,9 @@
 
 import gzip
 import json
-import os
 import resource
 import socket
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -18,34 +16,25 @@ from tests.support.server import Server
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="uses prlimit")]
 
 MEMORY_BYTES = 1024 * limits.MIB
-PROCESSOR_S = 10
+PROCESSOR_S = 20
 TAGS = [*"abcdefgh"]
 METRIC = {"aggregate": "count", "by": ["a"], "every": ["minute"]}
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
+@pytest.fixture
+def capped(tmp_path):
     roshi = free_port()
-    options = ["--roshi-listen", f"127.0.0.1:{roshi}"]
     env = {"OPENBLAS_NUM_THREADS": "1"}  # Each would reserve memory that it never uses.
-    with Server(tmp_path_factory.mktemp("capped"), *options, env=env) as server:
+    with Server(tmp_path, "--roshi-listen", f"127.0.0.1:{roshi}", env=env) as server:
         resource.prlimit(server.pid, resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+        resource.prlimit(server.pid, resource.RLIMIT_CPU, (PROCESSOR_S, PROCESSOR_S))
         resource.prlimit(server.pid, resource.RLIMIT_CORE, (0, 0))
         server.roshi = roshi
         assert server.request("PUT", "/v1/streams/s", {"metrics": {"m": METRIC}}).status == 200
         assert server.request("PUT", "/v1/collections/c", {}).status == 200
         yield server
-
-
-@pytest.fixture
-def capped(running):
-    user, system = Path(f"/proc/{running.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    used_s = (int(user) + int(system)) // os.sysconf("SC_CLK_TCK")
-    cap = (used_s + PROCESSOR_S, resource.RLIM_INFINITY)
-    resource.prlimit(running.pid, resource.RLIMIT_CPU, cap)
-    yield running
-    assert running.request("GET", "/v1/feeds/items?feed=a").json["items"] == []
-    assert running.request("GET", "/v1/streams/s/metrics/m").json["rows"] == []
+        assert server.request("GET", "/v1/feeds/items?feed=a").json["items"] == []
+        assert server.request("GET", "/v1/streams/s/metrics/m").json["rows"] == []
 
 
 def filled(head, part, tail):

@@ -80,7 +80,7 @@ def _boundaries(text: bytes) -> tuple[list[int], list[int], int | None]:
     outside = ~np.logical_xor.accumulate(marks == ord('"')) & (marks != ord('"'))
     offsets, marks = offsets[outside], marks[outside]
     steps = _DEPTH_STEPS[marks]
-    depths = steps.cumsum()
+    depths = steps.cumsum(dtype=np.int32)
     top = depths == 0
     closer = None
     if len(unopened := np.flatnonzero(depths < 0)):
