@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from rillfold.errors import Forbidden, Invalid, Unauthorized
 
@@ -11,6 +12,7 @@ _KEY = re.compile(r"[!-~]+")
 _HOST = re.compile(rb"\[(.*)\](?::\d*)?|([^:]*)(?::\d*)?")
 
 
+@lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

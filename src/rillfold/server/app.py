@@ -132,7 +132,7 @@ class Application:
         if isinstance(reply, (EventStream, Download)):
             return reply
         if type(reply) is Accepted:
-            metrics.ACCEPTED.labels(operation.name).inc(reply.accepted)
+            _accepted(operation.name).inc(reply.accepted)
         return Response(_encode(reply), operation.status)
 
     async def _console(self, call: Call) -> Response:
@@ -170,6 +170,9 @@ def _openapi_document() -> bytes:
 @cache
 def _instruments(operation: str, status: int) -> tuple[Any, Any]:
     return metrics.REQUESTS.labels(operation, status), metrics.DURATIONS.labels(operation)
+
+
+_accepted = cache(metrics.ACCEPTED.labels)
 
 
 def _failure(operation: str, error: Exception) -> Response:
