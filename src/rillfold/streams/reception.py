@@ -42,8 +42,10 @@ class Request(NamedTuple):
 class Reception:
     """Takes the small requests for one stream."""
 
-    def __init__(self, get: Get, append: Append) -> None:
-        self._check = Batcher(partial(_check_all, get, append))
+    def __init__(self, get: Get, append: Append, *, in_turn: bool = False) -> None:
+        """`in_turn` is for a log that takes one append at a time. The next crowd then gathers
+        until that is done, since checking it sooner would only cut it into smaller ones."""
+        self._check = Batcher(partial(_check_all, get, append, in_turn))
 
     async def send(self, request: Request) -> int:
         count, appended = await self._check(request)
@@ -52,18 +54,20 @@ class Reception:
 
 
 async def _check_all(
-    get: Get, append: Append, requests: list[Request]
+    get: Get, append: Append, in_turn: bool, requests: list[Request]
 ) -> list[tuple[int, asyncio.Future[object]] | Exception]:
     stream = await get()
     stream.check_writable()
     size = sum(len(request.body) for request in requests) // BYTES_PER_ITEM
     packs = await compute(size, partial(_pack, stream, requests))
-    # Each waits only for the partitions that it needs, and the next crowd waits for none.
+    # Each waits only for the partitions that it needs.
     needs = [frozenset([parcel.partition for parcel in parcels]) for _, parcels in packs]
     shared: dict[frozenset[int], list[Parcel]] = defaultdict(list)
     for need, (_, parcels) in zip(needs, packs, strict=True):
         shared[need] += parcels
     appended = {need: asyncio.ensure_future(append(stream, shared[need])) for need in shared}
+    if in_turn:
+        await asyncio.wait(appended.values())
     return [
         outcome if isinstance(outcome, Exception) else (outcome, appended[need])
         for need, (outcomes, _) in zip(needs, packs, strict=True)

@@ -116,7 +116,8 @@ class Streams:
         if len(body) > SMALL_BYTES:
             return await self.send(await self.get(name), body, media_type, key)
         if (reception := self._receptions.get(name)) is None:
-            reception = self._receptions[name] = Reception(partial(self.get, name), self.append)
+            reception = Reception(partial(self.get, name), self.append, in_turn=self.log.local)
+            self._receptions[name] = reception
         return await reception.send(Request(body, media_type, key))
 
     async def send(self, stream: Stream, body: bytes, media_type: str, key: bytes | None) -> int:
