@@ -93,6 +93,7 @@ async def served(settings, folder):
     with Process(command, folder / "server.log", env=_environment(settings)) as server:
         server.wait_until(lambda: listening(port))
         async with rillfold.open_async(f"http://{LOOPBACK}:{port}", timeout_s=300) as db:
+            await db.feeds.read("nobody")  # The first call also imports and connects.
             yield db
         server.stop()
 

@@ -68,7 +68,9 @@ def drill(
         raise Invalid(f"--seconds must be above 0 and at most {FAULT_MAX_S}, not {seconds:g}.")
     if html and (html.is_dir() or not os.access(html if html.exists() else html.parent, os.W_OK)):
         raise Invalid(f"The page cannot be written to {html}.")
-    names = SCENARIOS if "all" in scenarios else dict.fromkeys(scenarios or ["lose-zone"])
+    # Cassandra hands a lost zone's writes on at any quorum. Only a zone that runs on can tell.
+    usual = "cut-zone" if (engine, sabotage) == ("cassandra", "weak-quorum") else "lose-zone"
+    names = SCENARIOS if "all" in scenarios else dict.fromkeys(scenarios or [usual])
     if "cut-zone" in names:
         require_parting()
     seed = random.randrange(10_000) if seed is None else seed
