@@ -20,7 +20,7 @@ from rillfold.drill.processes import scratch_folder
 
 START = 1_767_225_600
 IDLE_S = 20
-BATCH = 10_000
+BATCH = 100_000
 ITEMS_PER_FEED = 100
 
 
@@ -70,12 +70,15 @@ def keys(folder, options):
 
 
 def items(folder, options):
-    """Items with data, which go to their feeds in no order. A reader follows 100 feeds."""
+    """A backfill of items with data, feed by feed, and then more in no order.
+
+    A reader follows 100 feeds.
+    """
     for size in (10**6, 10**7):
         store = folder / f"items{size}"
-        added = measure("-m", __spec__.name, "--add", store, size)
+        sources = range(size // ITEMS_PER_FEED)
+        added = measure("-m", __spec__.name, "--add", store, size, 0)
         with rillfold.open(store) as db:
-            sources = range(size // ITEMS_PER_FEED)
             db.feeds.follow_many(
                 (f"home:{n}", f"user:{s}") for n in range(200) for s in random.sample(sources, 100)
             )
@@ -84,16 +87,20 @@ def items(folder, options):
             assert len(db.feeds.read(f"home:{random.randrange(200)}", 50).items) == 50
 
         report(f"{size:,} feed items", added, store, page)
+        added = measure("-m", __spec__.name, "--add", store, BATCH, len(sources))
+        report(f"Then {BATCH:,} more, to any of their feeds", added, store, page)
 
 
-def add(store, size):
-    feeds = size // ITEMS_PER_FEED
+def add(store, size, among):
+    """With `among`, each item goes to a random one of that many feeds."""
+
+    def item(n):
+        feed = random.randrange(among) if among else n // ITEMS_PER_FEED
+        return f"user:{feed}", f"{among}:{n}", START + random.randrange(10**7), {"n": n}
+
     with rillfold.open(store) as db:
         for first in range(0, size, BATCH):
-            db.feeds.add_many(
-                (f"user:{random.randrange(feeds)}", f"post:{n}", START + n, {"n": n})
-                for n in range(first, first + BATCH)
-            )
+            db.feeds.add_many(map(item, range(first, first + BATCH)))
 
 
 def report(what, measured, store, read):
@@ -113,10 +120,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tools", type=Path, default=Path("../shared/tools"))
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--add", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--add", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.add:
-        return add(options.add[0], int(options.add[1]))
+        return add(options.add[0], *map(int, options.add[1:]))
     print("| Job | Seconds | Peak own MB | On disk, MB | A read, ms |\n|---|--:|--:|--:|--:|")
     for name in options.parts:
         with scratch_folder() as folder:

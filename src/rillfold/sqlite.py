@@ -68,7 +68,10 @@ class Database:
         return result
 
     async def read[Result](self, job: Job[Result], *, large: bool = False) -> Result:
-        """Runs a job that only reads. It may be interrupted and run again."""
+        """Runs a job that only reads. It may be interrupted and run again.
+
+        A `large` one goes straight to a thread, and sees no write that comes while it runs.
+        """
         try:
             if not large:
                 try:
@@ -183,9 +186,14 @@ class Database:
         return job(connection)
 
     def _read_on_idle_reader[Result](self, job: Job[Result]) -> Result:
+        def in_one_snapshot(connection: sqlite3.Connection) -> Result:
+            with connection:
+                connection.execute("BEGIN")  # Or each statement would lock and unlock the file.
+                return job(connection)
+
         reader = self._idle_readers.pop()
         try:
-            return reader.run(job)
+            return reader.run(in_one_snapshot)
         finally:
             self._idle_readers.append(reader)
 

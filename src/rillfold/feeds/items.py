@@ -49,7 +49,7 @@ async def add(engine: Engine, prefix: bytes, additions: Sequence[Addition]) -> N
 async def write(engine: Engine, entries: Sequence[Entry]) -> None:
     """Merges entries in, then clears the data of whatever has lost."""
     await engine.sets.write(SPACE, entries)
-    members = list({(key, member) for key, member, _, _ in entries})
+    members = list({(key, member): None for key, member, _, _ in entries})
     winners = dict(zip(members, await engine.sets.lookup(SPACE, members), strict=True))
     slices = [Slice(_SEPARATOR.join(pair), b"", None, VERSIONS_CHECKED, True) for pair in members]
     versions = await engine.rows.read(DATA_SPACE, slices, deleted=True)

@@ -2,9 +2,13 @@
 
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import compress
+from operator import itemgetter
+from typing import Any
 
 from rillfold.cluster import Cluster
+from rillfold.concurrency import compute
 from rillfold.engines.contract import Engine, Entry, Window
 from rillfold.engines.purge import pages, purge_rows, purge_sets
 from rillfold.errors import NotFound, Unavailable
@@ -40,8 +44,7 @@ class Feeds:
         self, additions: Sequence[Addition], layer_id: bytes | None = None, *, announce: bool = True
     ) -> None:
         prefix = DIRECT if layer_id is None else layer_prefix(layer_id)
-        for start in range(0, len(additions), WRITE_ITEMS):
-            part = additions[start : start + WRITE_ITEMS]
+        for part in await _in_parts(additions):
             async with self._unless_erased({addition[0] for addition in part}) as kept:
                 part = [addition for addition in part if kept(addition[0], addition[2])]
                 async with self.announcer.around("add", part if announce else (), layer_id):
@@ -50,8 +53,7 @@ class Feeds:
     async def remove(self, removals: Sequence[tuple[bytes, bytes, int | None]]) -> None:
         """Removes each (feed, id, time). With no time, an item dated in the future goes too."""
         layers = await self._layers([feed for feed, _, _ in removals])
-        for start in range(0, len(removals), WRITE_ITEMS):
-            part = removals[start : start + WRITE_ITEMS]
+        for part in await _in_parts(removals):
             untimed = [(feed, member) for feed, member, time_us in part if time_us is None]
             hits = iter(await fan_in.current(self._engine, layers, untimed))
             entries: list[Entry] = []
@@ -185,3 +187,9 @@ class Feeds:
         owners = layers.owners(feeds)
         changed = owners and await self._catch_up(owners)
         return await read_layers(self._engine) if changed else layers
+
+
+async def _in_parts[Write: tuple[Any, ...]](writes: Sequence[Write]) -> list[list[Write]]:
+    """Ordered by feed, since a part costs more for each feed that it touches than for each item."""
+    ordered = await compute(len(writes), partial(sorted, writes, key=itemgetter(0)))
+    return [ordered[at : at + WRITE_ITEMS] for at in range(0, len(ordered), WRITE_ITEMS)]

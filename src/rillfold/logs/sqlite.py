@@ -67,15 +67,14 @@ class SqliteLog(Log):
 
     async def read(self, topic: Topic, partition: int, offset: int, max_bytes: int) -> Fetched:
         def fetch(connection: sqlite3.Connection) -> Fetched:
-            with connection:
-                connection.execute("BEGIN")  # A trim must not come between these two reads.
-                for _, source, start, end, _ in _extents(connection, topic):
-                    start = max(start, offset)
-                    records = _records(connection, source, start, max_bytes)
-                    end = records[-1].offset + 1 if records else max(start, end)
-                    return Fetched(source, start, end, records)
+            for _, source, start, end, _ in _extents(connection, topic):
+                start = max(start, offset)
+                records = _records(connection, source, start, max_bytes)
+                end = records[-1].offset + 1 if records else max(start, end)
+                return Fetched(source, start, end, records)
             return Fetched(b"", offset, offset, [])
 
+        # As a large read, it has no trim come between its two statements.
         return await self._database.read(fetch, large=True)
 
     async def wait(self, timeout_s: float) -> None:

@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
-from operator import itemgetter
+from operator import add, itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -102,7 +102,11 @@ class Classes:
             ]
             encoded = [*map(layout.encode_tags, zip(*values, strict=True) if fields else [()])]
             shards = [layout.shard_of(subset, tags) for tags in encoded]
-            names = [tags + source for tags in encoded]
+            # In the order in which they are stored, a round of cells touches few rows and pages.
+            stored = [*map(add, shards, encoded, strict=True)]
+            order = sorted(range(len(stored)), key=stored.__getitem__)
+            shards, names = [shards[n] for n in order], [encoded[n] + source for n in order]
+            combinations = np.argsort(order)[combinations]
             for grain in self._buckets:
                 yield self._grouping(subset, grain, combinations, shards, names)
 
