@@ -134,7 +134,9 @@ class Cql:
     @asynccontextmanager
     async def open(cls, hosts, port):
         self = cls()
-        cluster = acsylla.create_cluster(hosts, port=port, consistency="quorum")
+        cluster = acsylla.create_cluster(
+            hosts, port=port, consistency="quorum", log_level="disabled"
+        )
         self.session = session = await cluster.create_session()
         for statement in (
             "CREATE KEYSPACE bare WITH replication = {'class': 'SimpleStrategy',"

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import aiohttp
 
@@ -36,6 +37,7 @@ def engine(name, folder):
             settings["store"], bare = str(folder / "store"), baselines.Sql.open(folder / "bare")
         elif name == "farm":
             settings["store"] = stack.enter_context(RedisFarm(folder / "farm")).url()
+            stack.enter_context(patch.dict(os.environ, RILLFOLD_NODE_ID="1"))  # It leases none.
             bare = baselines.Redis.open(LOOPBACK, stack.enter_context(RedisServer(folder)).port)
         else:
             node = stack.enter_context(Cassandra(folder / "cassandra", tuned=True))
@@ -133,7 +135,7 @@ def uncovered(called):
 
 
 def _environment(settings):
-    return {**os.environ, **{f"RILLFOLD_{key.upper()}": value for key, value in settings.items()}}
+    return os.environ | {f"RILLFOLD_{key.upper()}": value for key, value in settings.items()}
 
 
 async def _awaited(result):

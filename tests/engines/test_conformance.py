@@ -9,6 +9,7 @@ import pytest
 
 from rillfold.engines.contract import KEY_BYTES, STAMP_MAX, Guarded, Slice, Window, prefixed
 from rillfold.engines.purge import pages, purge_rows, purge_sets
+from rillfold.engines.sqlite import paging
 from rillfold.errors import Unsupported
 from tests.support.model import ModelRows, ModelSets
 
@@ -173,13 +174,16 @@ async def test_spaces_and_primitives_are_apart(engine, space):
     assert len(await everything(engine.sets, space)) == 1
 
 
-@pytest.mark.parametrize("prefix", [b"a", b"a\0", b"{*}[", b"\xff"])
-async def test_purging_a_prefix_leaves_the_rest(engine, space, prefix):
+@pytest.mark.parametrize(
+    "prefixes", [(b"a",), (b"a\0",), (b"{*}[",), (b"\xff",), (b"\xff", b"a\0", b"a"), ()]
+)
+async def test_purging_prefixes_leaves_the_rest(engine, space, prefixes, monkeypatch):
+    monkeypatch.setattr(paging, "SCAN_ROWS", 2)
     await engine.sets.write(space, [(key, b"m", 1.0, False) for key in NAMES])
     await engine.rows.write(space, [(key, b"c", 1, b"v", 0) for key in NAMES])
-    await purge_sets(engine, space, prefix)
-    await purge_rows(engine, space, prefix)
-    kept = {key for key in NAMES if not key.startswith(prefix)}
+    await purge_sets(engine, space, *prefixes)
+    await purge_rows(engine, space, *prefixes)
+    kept = {key for key in NAMES if not key.startswith(prefixes)}
     for primitive in (engine.sets, engine.rows):
         assert {item[0] for item in await everything(primitive, space)} == kept
 

@@ -108,7 +108,18 @@ class Capacity(NamedTuple):
     """For each space whose sets are capped, the live members that one keeps, and the deletes."""
 
 
-class Sets(ABC):
+class Keyed(ABC):
+    @abstractmethod
+    async def keys(
+        self, space: str, prefixes: tuple[bytes, ...], cursor: bytes | None = None
+    ) -> Scanned[bytes]:
+        """The next keys that start with any of `prefixes`, perhaps with repeats or empty ones.
+
+        It may walk all the keys of the store, but only once, and reads none of their contents.
+        """
+
+
+class Sets(Keyed):
     """key -> member -> (score, deleted). The higher score wins, and a delete wins a tie."""
 
     @abstractmethod
@@ -150,7 +161,7 @@ class Sets(ABC):
         """The next entries of the keys that start with `prefix`. May walk the whole space."""
 
 
-class Rows(ABC):
+class Rows(Keyed):
     """key -> ordered columns -> (stamp, value or deleted), merged by `algebra.lww.cell_rank`.
 
     An expired cell reads as never written. An older write may then take its place, so give

@@ -1,9 +1,13 @@
-"""Freeing everything under a prefix, on any engine. Slow on some: for background jobs."""
+"""Freeing everything under some prefixes.
+
+On some engines each call walks all the keys, so it is for background jobs, with many at once.
+"""
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 
-from rillfold.engines.contract import Engine, Scanned
+from rillfold.engines.contract import Engine, Keyed, Scanned
 
 
 async def pages[Item](
@@ -18,11 +22,19 @@ async def pages[Item](
             return
 
 
-async def purge_rows(engine: Engine, space: str, prefix: bytes) -> None:
-    async for cells in pages(lambda cursor: engine.rows.scan(space, cursor, prefix)):
-        await engine.rows.drop(space, list({cell[0] for cell in cells}))
+async def purge_rows(engine: Engine, space: str, *prefixes: bytes) -> None:
+    async for keys in _keys(engine.rows, space, prefixes):
+        await engine.rows.drop(space, keys)
 
 
-async def purge_sets(engine: Engine, space: str, prefix: bytes) -> None:
-    async for entries in pages(lambda cursor: engine.sets.scan(space, cursor, prefix)):
-        await engine.sets.trim(space, list({entry[0] for entry in entries}), math.inf)
+async def purge_sets(engine: Engine, space: str, *prefixes: bytes) -> None:
+    async for keys in _keys(engine.sets, space, prefixes):
+        await engine.sets.trim(space, keys, math.inf)
+
+
+async def _keys(
+    keyed: Keyed, space: str, prefixes: tuple[bytes, ...]
+) -> AsyncIterator[list[bytes]]:
+    if prefixes:
+        async for keys in pages(partial(keyed.keys, space, prefixes)):
+            yield list(dict.fromkeys(keys))

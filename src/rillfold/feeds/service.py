@@ -166,9 +166,9 @@ class Feeds:
             await items.clear(self._engine, expired)
             await sets.trim(SPACE, list({key for key, _, _ in expired}), floor_us)
 
-    async def drop_layer(self, layer_id: bytes) -> None:
-        await purge_sets(self._engine, SPACE, layer_prefix(layer_id))
-        await purge_rows(self._engine, items.DATA_SPACE, layer_prefix(layer_id))
+    async def drop_layers(self, *layer_ids: bytes) -> None:
+        await purge_sets(self._engine, SPACE, *map(layer_prefix, layer_ids))
+        await purge_rows(self._engine, items.DATA_SPACE, *map(layer_prefix, layer_ids))
 
     @asynccontextmanager
     async def _unless_erased(

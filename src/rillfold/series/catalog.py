@@ -74,13 +74,12 @@ class Catalog:
         tables = {table.id: table for table in map(_Entry.table, await self._all())}
         for table in tables.values():
             await expiry.expire(self._engine, table)
-        for table_id, dropped_us, _ in dropped:
-            if table_id not in tables:
-                settled = now_us() - dropped_us >= expiry.GRACE_US
-                await expiry.drop(self._engine, table_id)
-                if settled:
-                    until = int(time.time()) + expiry.CLEARED_S
-                    await rows.write(SPACE, [(DROPPED_ROW, table_id, dropped_us, None, until)])
+        gone = {table_id: at_us for table_id, at_us, _ in dropped if table_id not in tables}
+        settled = [i for i, at_us in gone.items() if now_us() - at_us >= expiry.GRACE_US]
+        if gone:
+            await expiry.drop(self._engine, *gone)
+            until = int(time.time()) + expiry.CLEARED_S
+            await rows.write(SPACE, [(DROPPED_ROW, i, gone[i], None, until) for i in settled])
 
     async def _get(self, name: str) -> _Entry:
         entry = await self._latest(name)

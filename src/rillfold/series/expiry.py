@@ -40,10 +40,10 @@ async def expire(engine: Engine, table: Table) -> None:
     await engine.rows.write(SPACE, [(*swept, floor_us, b"", 0)])
 
 
-async def drop(engine: Engine, table_id: bytes) -> None:
+async def drop(engine: Engine, *table_ids: bytes) -> None:
     for space in (POINTS, INDEX):
-        await purge_rows(engine, space, table_id)
-    await engine.rows.drop(SPACE, [table_id])
+        await purge_rows(engine, space, *table_ids)
+    await engine.rows.drop(SPACE, table_ids)
 
 
 def _end_us(row: bytes, column: bytes) -> int:

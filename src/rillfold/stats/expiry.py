@@ -27,6 +27,6 @@ async def expire(engine: Engine, stat: Stat, keep_us: Mapping[Grain, int], now_u
             await layout.unlist(engine, stat, grain, buckets)
 
 
-async def drop(engine: Engine, stat_id: bytes) -> None:
-    await purge_rows(engine, SPACE, stat_id)
-    await purge_sets(engine, SPACE, stat_id)
+async def drop(engine: Engine, *stat_ids: bytes) -> None:
+    await purge_rows(engine, SPACE, *stat_ids)
+    await purge_sets(engine, SPACE, *stat_ids)

@@ -108,8 +108,8 @@ class Streams:
         await self.catalog.put(ended)
         await self._switchboard.publish(ended)
         # Elsewhere this takes a scan of the whole store, and is left to the sweeper.
-        for held, holding in holdings(stream).items() if self.log.local else ():
-            await self.sweeper.free(held, holding)
+        if self.log.local:
+            await self.sweeper.free(holdings(stream))
 
     async def receive(self, name: str, body: bytes, media_type: str, key: bytes | None) -> int:
         """As `send`, in company with any other small bodies that have just come."""

@@ -1,7 +1,7 @@
 """Freeing what has expired, and what no stream uses any more."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -54,7 +54,8 @@ class Sweeper:
         for stream in streams:
             await self._expire(stream)
         in_use = {held for stream in streams for held in holdings(stream)}
-        for held, stamp, value in columns:
+        due: dict[bytes, Holding] = {}
+        for held, _, value in columns:
             holding = msgspec.json.decode(value or b"", type=Holding)
             since_us = holding.unused_since_us
             if (held in in_use) != (since_us is None):
@@ -64,36 +65,41 @@ class Sweeper:
                     [(held, msgspec.structs.replace(holding, unused_since_us=since_us))],
                 )
             elif since_us is not None and now_us() - since_us >= GRACE_US:
-                await self.free(held, holding)
-                forgotten = (HOLDINGS_ROW, held, stamp + 1, None, int(time.time()) + 86_400)
-                await self._engine.rows.write(SPACE, [forgotten])
+                due[held] = holding
+        if due:
+            await self.free(due)
+            until = int(time.time()) + 86_400
+            freed = ((held, stamp) for held, stamp, _ in columns if held in due)
+            await self._engine.rows.write(
+                SPACE, [(HOLDINGS_ROW, held, stamp + 1, None, until) for held, stamp in freed]
+            )
         await self._log.compact()
         await self._engine.compact()
 
     async def free_unused(self, stream: Stream) -> bool:
         """Frees all that the stream has used before, with no grace. Says whether there was any."""
-        found, in_use = False, holdings(stream)
-        for held, holding in (await read_holdings(self._engine)).items():
-            earlier = holding.stream == stream.name and holding.generation <= stream.generation
-            if earlier and held not in in_use:
-                found |= await self._holds_anything(held)
-                await self.free(held, holding)
-        return found
+        in_use = holdings(stream)
+        unused = {
+            held: holding
+            for held, holding in (await read_holdings(self._engine)).items()
+            if holding.stream == stream.name and holding.generation <= stream.generation
+            if held not in in_use
+        }
+        # A fold writes its progress last, under the view's id.
+        progress = await read_progress(self._engine, list(unused))
+        await self.free(unused)
+        return any(made.positions for made in progress)
 
-    async def free(self, held: bytes, holding: Holding) -> None:
-        if holding.topic:
-            await self._log.drop(holding.topic)
-        else:
-            await expiry.drop(self._engine, held)
-            await self._feeds.drop_layer(held)
-            await series_expiry.drop(self._engine, held)
-        await purge_rows(self._engine, copies.SPACE, held)
-        await purge_rows(self._engine, SPACE, held)
-
-    async def _holds_anything(self, held: bytes) -> bool:
-        """A fold writes its progress last, under the view's id."""
-        [progress] = await read_progress(self._engine, [held])
-        return bool(progress.positions)
+    async def free(self, held: Mapping[bytes, Holding]) -> None:
+        for holding in held.values():
+            if holding.topic:
+                await self._log.drop(holding.topic)
+        if views := [view for view, holding in held.items() if not holding.topic]:
+            await expiry.drop(self._engine, *views)
+            await self._feeds.drop_layers(*views)
+            await series_expiry.drop(self._engine, *views)
+        await purge_rows(self._engine, copies.SPACE, *held)
+        await purge_rows(self._engine, SPACE, *held)
 
     async def _expire(self, stream: Stream) -> None:
         keep_us = stream.keep_us

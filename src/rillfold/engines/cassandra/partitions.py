@@ -75,14 +75,21 @@ class Scanner:
             found.update(key.partition(b"\0")[0] for key in keys)
         return {space.decode() for space in found}
 
+    async def keys(
+        self, space: str, prefixes: Sequence[bytes], cursor: bytes | None
+    ) -> Scanned[bytes]:
+        scope = space_prefix(space)
+        starts = tuple(scope + prefix for prefix in prefixes)
+        keys, upto = await self._run(_place(cursor)[0])
+        return Scanned(
+            [key[len(scope) :] for key in keys if key.startswith(starts)], _past(upto, 0)
+        )
+
     async def scan(self, space: str, cursor: bytes | None, prefix: bytes) -> Scanned[Row]:
         """Rows of the key, without its space, and then the columns."""
         scope = space_prefix(space)
         start = scope + prefix
-        try:
-            after, upto, size = _CURSOR.unpack_from(cursor) if cursor else (_TOKEN_MIN, 0, 0)
-        except struct.error:
-            raise Invalid("That is not the cursor of a scan on Cassandra.") from None
+        after, upto, size = _place(cursor)
         state = (cursor or b"")[_CURSOR.size :] or None
         size = size or PAGE_ROWS_FIRST
         found: list[Row] = []
@@ -94,7 +101,7 @@ class Scanner:
             found = [(row[0][len(scope) :], *row[1:]) for row in rows]
             if state:
                 return Scanned(found, _CURSOR.pack(after, upto, next_page_size(size, rows)) + state)
-        return Scanned(found, _CURSOR.pack(upto, upto, size) if upto < _TOKEN_MAX else None)
+        return Scanned(found, _past(upto, size))
 
     async def _run(self, after: int) -> tuple[list[bytes], int]:
         """The next partition keys, and the last token that they account for."""
@@ -109,3 +116,14 @@ class Scanner:
             else:
                 full = len(rows) == SCAN_PARTITIONS
                 return [key for _, key in rows], rows[-1][0] if full else upto
+
+
+def _place(cursor: bytes | None) -> tuple[int, ...]:
+    try:
+        return _CURSOR.unpack_from(cursor) if cursor else (_TOKEN_MIN, 0, 0)
+    except struct.error:
+        raise Invalid("That is not the cursor of a scan on Cassandra.") from None
+
+
+def _past(token: int, size: int) -> bytes | None:
+    return _CURSOR.pack(token, token, size) if token < _TOKEN_MAX else None

@@ -144,6 +144,11 @@ class CassandraRows(Rows):
         scope = space_prefix(space)
         await self._session.write([[(self._drop, (scope + key,))] for key in keys])
 
+    async def keys(
+        self, space: str, prefixes: tuple[bytes, ...], cursor: bytes | None = None
+    ) -> Scanned[bytes]:
+        return await self._scanner.keys(space, prefixes, cursor)
+
     async def scan(
         self, space: str, cursor: bytes | None = None, prefix: bytes = b""
     ) -> Scanned[Cell]:

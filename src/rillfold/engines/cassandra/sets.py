@@ -87,6 +87,11 @@ class CassandraSets(Sets):
             [[(query, (timestamp, scope + key)) for query in self._trims] for key in keys]
         )
 
+    async def keys(
+        self, space: str, prefixes: tuple[bytes, ...], cursor: bytes | None = None
+    ) -> Scanned[bytes]:
+        return await self._scanner.keys(space, prefixes, cursor)
+
     async def scan(
         self, space: str, cursor: bytes | None = None, prefix: bytes = b""
     ) -> Scanned[Entry]:

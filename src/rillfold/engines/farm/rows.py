@@ -22,7 +22,7 @@ from rillfold.engines.farm.layout import (
 from rillfold.engines.farm.quorum import Route
 from rillfold.engines.farm.repair import Item, Repairs, write_repair
 from rillfold.engines.farm.replicas import COMMAND_BYTES, Job, Replicas, complete, jobs
-from rillfold.engines.farm.scan import scan_page
+from rillfold.engines.farm.scan import list_keys, scan_page
 from rillfold.limits import MIB
 
 ATOMIC_BYTES = 8 * MIB
@@ -147,6 +147,11 @@ class FarmRows(Rows):
             return scripts.command("UNLINK", *(prefix + key + suffix for key in part))
 
         await self._replicas.write(jobs(self._replicas.split(keys), COMMAND_SLICES, unlink))
+
+    async def keys(
+        self, space: str, prefixes: tuple[bytes, ...], cursor: bytes | None = None
+    ) -> Scanned[bytes]:
+        return await list_keys(self._replicas, space, (ROW,), prefixes, cursor)
 
     async def scan(
         self, space: str, cursor: bytes | None = None, prefix: bytes = b""

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from rillfold.engines.contract import Scanned
 from rillfold.engines.farm import scripts
 from rillfold.engines.farm.instance import Instance
 from rillfold.engines.farm.layout import affixes
@@ -44,10 +45,31 @@ class _Position(msgspec.Struct):
     contents: Contents = msgspec.field(default_factory=Contents)
 
 
+async def list_keys(
+    replicas: Replicas,
+    space: str,
+    parts: tuple[bytes, ...],
+    prefixes: tuple[bytes, ...],
+    cursor: bytes | None,
+) -> Scanned[bytes]:
+    shared = prefixes[0] if len(prefixes) == 1 else b""
+    pairs, cursor = await scan_page(replicas, space, parts, shared, cursor, members=False)
+    return Scanned([key for key, _ in pairs if key.startswith(prefixes)], cursor)
+
+
 async def scan_page(
-    replicas: Replicas, space: str, parts: tuple[bytes, ...], prefix: bytes, cursor: bytes | None
+    replicas: Replicas,
+    space: str,
+    parts: tuple[bytes, ...],
+    prefix: bytes,
+    cursor: bytes | None,
+    *,
+    members: bool = True,
 ) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
-    """Some (key, member) as one replica has them, and the cursor. Their winners need looking up."""
+    """Some (key, member) as one replica has them, and the cursor. Their winners need looking up.
+
+    Without `members`, each key comes with one that is empty.
+    """
     at = _decode(cursor, replicas)
     head = affixes(space, parts[0])[0]
     stem = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", head + prefix)
@@ -59,7 +81,7 @@ async def scan_page(
         replica = at.replica or 0
         instance = replicas.shards[replica][at.shard]
         try:
-            found = await _step(instance, at, pattern)
+            found = await _step(instance, at, pattern, members)
             break
         except Failure as failure:
             problems[replica] = f"{instance.address}: {failure}"
@@ -94,7 +116,7 @@ def _choose(replicas: Replicas, scanned: dict[int, bool], problems: dict[int, st
 
 
 async def _step(
-    instance: Instance, at: _Position, pattern: bytes
+    instance: Instance, at: _Position, pattern: bytes, members: bool
 ) -> list[tuple[bytes, list[bytes]]]:
     await instance.revive()
     link = instance.link
@@ -108,6 +130,9 @@ async def _step(
         return result
 
     if not at.contents.names:
-        cursor, at.contents.names = await ask(scripts.names(at.cursor or 0, pattern, SCAN_COUNT))
+        cursor, names = await ask(scripts.names(at.cursor or 0, pattern, SCAN_COUNT))
         at.cursor = None if cursor == b"0" else cursor
+        if not members:
+            return [(name, [b""]) for name in names]
+        at.contents.names = names
     return at.contents.advance(await ask(at.contents.command())) if at.contents.names else []

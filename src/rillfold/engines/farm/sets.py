@@ -17,7 +17,7 @@ from rillfold.engines.farm.page import Page, Pair
 from rillfold.engines.farm.quorum import Outcome, Policy, Route
 from rillfold.engines.farm.repair import Repairs, ask_each, write_repair
 from rillfold.engines.farm.replicas import Job, Replicas, jobs
-from rillfold.engines.farm.scan import scan_page
+from rillfold.engines.farm.scan import list_keys, scan_page
 from rillfold.errors import Unavailable
 
 # Each of these keeps one script to a few milliseconds.
@@ -111,6 +111,11 @@ class FarmSets(Sets):
         work = list(jobs(self._replicas.split(keys), COMMAND_ENTRIES, pack))
         while work:
             work = [job for job, unfinished in await self._replicas.write(work) if any(unfinished)]
+
+    async def keys(
+        self, space: str, prefixes: tuple[bytes, ...], cursor: bytes | None = None
+    ) -> Scanned[bytes]:
+        return await list_keys(self._replicas, space, (LIVE, DELETED), prefixes, cursor)
 
     async def scan(
         self, space: str, cursor: bytes | None = None, prefix: bytes = b""

@@ -40,6 +40,26 @@ async def scan(
     return await database.read(page, large=True)
 
 
+async def keys(
+    database: Database, table: str, space: str, prefixes: Sequence[bytes], cursor: bytes | None
+) -> Scanned[bytes]:
+    def hop(connection: sqlite3.Connection) -> Scanned[bytes]:
+        found, start = list[bytes](), cursor or b""
+        sql = f"SELECT min(key) FROM {table} WHERE space = ? AND key >= ? AND key < ?"
+        for prefix in sorted(prefixes):
+            start, end = max(start, prefix), prefix_end(prefix) or ABOVE_ALL
+            while (
+                key := connection.execute(sql, (space, start, end)).fetchall()[0][0]
+            ) is not None:
+                found.append(key)
+                start = key + b"\0"
+                if len(found) == SCAN_ROWS:
+                    return Scanned(found, start)
+        return Scanned(found, None)
+
+    return await database.read(hop, large=True)
+
+
 async def spaces(database: Database, table: str) -> set[str]:
     def hop(connection: sqlite3.Connection) -> set[str]:
         found, space = set(), ""

@@ -88,6 +88,11 @@ class SqliteRows(Rows):
     async def drop(self, space: str, keys: Sequence[bytes]) -> None:
         await paging.delete(self._database, "cells", _IDENTITY, space, keys)
 
+    async def keys(
+        self, space: str, prefixes: tuple[bytes, ...], cursor: bytes | None = None
+    ) -> Scanned[bytes]:
+        return await paging.keys(self._database, "cells", space, prefixes, cursor)
+
     async def scan(
         self, space: str, cursor: bytes | None = None, prefix: bytes = b""
     ) -> Scanned[Cell]:

@@ -72,6 +72,11 @@ class SqliteSets(Sets):
         identity = "space, key, member"
         await paging.delete(self._database, "sets", identity, space, keys, "score < ?", below)
 
+    async def keys(
+        self, space: str, prefixes: tuple[bytes, ...], cursor: bytes | None = None
+    ) -> Scanned[bytes]:
+        return await paging.keys(self._database, "sets", space, prefixes, cursor)
+
     async def scan(
         self, space: str, cursor: bytes | None = None, prefix: bytes = b""
     ) -> Scanned[Entry]:
