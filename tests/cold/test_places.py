@@ -119,6 +119,14 @@ async def test_writes_go_on_when_an_object_store_refuses_the_keys(s3, disks, mon
         assert problem and "out-of-date" not in problem and others == [None, None]
 
 
+@pytest.mark.parametrize("character", "\0\n\x7f")
+def test_a_prefix_with_a_control_character_is_refused(character, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "id")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "key")
+    with pytest.raises(rillfold.Invalid, match="control character"):
+        open_place(f"s3://bucket/a/{character}?endpoint=http://127.0.0.1:1")
+
+
 def test_a_bucket_without_keys_is_refused_before_any_client_exists():
     with pytest.raises(rillfold.Invalid, match="UNSET_ACCESS_KEY_ID"):
         open_place(f"s3://bucket?endpoint=http://{LOOPBACK}:{free_port()}&credentials=UNSET")

@@ -59,8 +59,9 @@ async def test_it_keeps_to_its_rate(cold):
     began = time.monotonic()
     found = await cold.scrub(mb_per_s=10)
     assert found.read_bytes > 4_000_000 and time.monotonic() - began > 0.4
-    with pytest.raises(rillfold.Invalid, match="rate"):
-        await cold.scrub(mb_per_s=0)
+    for endless in (0, 1e-70):
+        with pytest.raises(rillfold.Invalid, match="rate"):
+            await cold.scrub(mb_per_s=endless)
 
 
 @slow

@@ -52,7 +52,9 @@ class Place(ABC):
 
 def check_path(name: str) -> str:
     checks.name(name, "A file's name")
-    if "\0" in name or {"", ".", ".."} & set(name.split("/")):
+    if min(name) < " " or "\x7f" in name:  # An object store takes none of these.
+        raise Invalid(f"The path {name!r:.60} has a control character.")
+    if {"", ".", ".."} & set(name.split("/")):
         raise Invalid(f"{name!r:.60} is not a path that stays inside its place.")
     return name
 

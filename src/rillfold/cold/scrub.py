@@ -18,6 +18,7 @@ from rillfold.errors import Invalid, Unavailable, Unreadable
 from rillfold.times import now_us
 
 MB_PER_S = 50.0
+LEAST_MB_PER_S = 0.1
 PAGE_S = 5.0
 """A page of a scrub ends with the first blob that takes it past this."""
 FILE_BYTES = 16 * limits.KIB
@@ -31,8 +32,8 @@ class Pace:
     """Holds bytes to a rate. Time spent on other things earns no burst."""
 
     def __init__(self, mb_per_s: float) -> None:
-        if not mb_per_s > 0:
-            raise Invalid(f"A scrub's rate is above zero, in MB a second, unlike {mb_per_s}.")
+        if not mb_per_s >= LEAST_MB_PER_S:
+            raise Invalid(f"A scrub's rate is at least {LEAST_MB_PER_S} MB/s, unlike {mb_per_s}.")
         self._bytes_per_s, self._due = mb_per_s * 1e6, time.monotonic()
 
     async def spend(self, size_bytes: int) -> None:
