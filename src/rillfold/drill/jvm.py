@@ -129,9 +129,6 @@ class Java(Process):
             log.seek(self._log_start)
             return log.read().decode(errors="replace")
 
-    def logged(self, text: str) -> int:
-        return self.output().count(text)
-
     def wait_ready(self) -> Self:
         def ready() -> bool:
             output = self.output()

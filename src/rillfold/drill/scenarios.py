@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import cycle
 
-from rillfold.drill.deployment import HEALING_S, Zone
+from rillfold.drill.deployment import Zone
 from rillfold.drill.network import Side, can_part, parted
 from rillfold.drill.processes import Process
 from rillfold.drill.stage import Scenario, Stage, repeating
@@ -47,14 +47,6 @@ def skewed(stage: Stage) -> Iterator[None]:
         yield
     finally:
         ahead.switches.skew_s = behind.switches.skew_s = 0
-
-
-@contextmanager
-def in_a_fold(zone: Zone, switch: str) -> Iterator[None]:
-    """Waits for the server to `die_in_fold` or `freeze_in_fold`, at the worst point of one."""
-    setattr(zone.switches, switch, True)
-    zone.server.wait_until(lambda: not getattr(zone.switches, switch), HEALING_S)
-    yield
 
 
 def lose_zone(stage: Stage) -> None:
