@@ -119,7 +119,7 @@ async def test_writes_go_on_when_an_object_store_refuses_the_keys(s3, disks, mon
         assert problem and "out-of-date" not in problem and others == [None, None]
 
 
-@pytest.mark.parametrize("character", "\0\n\x7f")
+@pytest.mark.parametrize("character", "\t\n\x7f")
 def test_a_prefix_with_a_control_character_is_refused(character, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "id")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "key")
