@@ -8,10 +8,13 @@ who was never seen before, so that anything kept for each key shows. The server 
 and the command fails if the last quarter lies above the second, or if any call went wrong.
 """
 
+import _sqlite3
 import argparse
 import asyncio
+import ctypes
 import gc
 import json
+import math
 import random
 import statistics
 import sys
@@ -32,8 +35,9 @@ from rillfold.server import running
 SAMPLES = 40
 USERS = 300
 ALLOWED_GROWTH = {
-    "Own memory, MB": 8,
-    "Python's allocated blocks": 10_000,
+    "Own memory, without SQLite's, MB": 4,
+    "SQLite's caches, which have a fixed size, MB": math.inf,
+    "Python's allocated blocks": 5_000,
     "Descriptors": 15,
     "Threads": 4,
     "Tasks": 25,
@@ -52,6 +56,9 @@ PLAYS = {
 
 
 def serve(folder, port, pause_s):
+    sqlite_bytes = ctypes.CDLL(_sqlite3.__file__).sqlite3_memory_used
+    sqlite_bytes.restype = ctypes.c_int64
+
     async def measure(store, url):
         while True:
             await asyncio.sleep(pause_s)
@@ -61,7 +68,8 @@ def serve(folder, port, pause_s):
             kinds = Counter(type(each).__qualname__ for each in objects).most_common(200)
             del objects
             figures = [
-                memory_mb("self", "RssAnon"),
+                memory_mb("self", "RssAnon") - (cached_mb := sqlite_bytes() / 1e6),
+                cached_mb,
                 sys.getallocatedblocks(),
                 len([*Path("/proc/self/fd").iterdir()]),
                 threading.active_count(),

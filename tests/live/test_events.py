@@ -240,6 +240,15 @@ async def test_a_slow_watcher_is_dropped_and_told_to_reload(adb, monkeypatch):
         assert await told(slow, 1) == ["reload reconnected"]
 
 
+async def test_old_notices_are_forgotten(adb, monkeypatch):
+    monkeypatch.setattr(hub, "RANKS_S", 0)
+    async with adb.feeds.watch("f") as watch:
+        for number in range(3):
+            await adb.feeds.add("f", str(number))
+            assert await told(watch, 1) == [f"add {number}"]
+        assert list(adb.backend.store.feeds.hub._ranks) == [(b"f", b"2")]
+
+
 async def test_watchers_are_limited_and_leave_nothing_behind(adb, monkeypatch):
     monkeypatch.setattr(limits, "WATCHERS", 2)
     monkeypatch.setattr(hub, "LINGER_S", 0)

@@ -30,7 +30,7 @@ RELOAD_PAUSE_S = 0.1
 """After reloads for a mishap, so that a run of those makes a few and not a storm."""
 LINGER_S = 30.0
 """How long a process stays signed in after its last watcher has gone."""
-RANKS = 100_000
+RANKS, RANKS_S = 100_000, 120.0
 """Recent items whose notices are put in order: two servers' can cross, or come twice."""
 
 
@@ -57,7 +57,8 @@ class Hub:
         self.watching = 0
         self._audiences: dict[bytes, _Audience] = {}
         self._by_source: dict[bytes, set[_Audience]] = {}
-        self._ranks: OrderedDict[tuple[bytes, bytes], tuple[Rank, int]] = OrderedDict()
+        self._ranks: OrderedDict[tuple[bytes, bytes], tuple[Rank, int, float]] = OrderedDict()
+        """For each item, its last notice's rank and hash, and when that came."""
         self._tune = Batcher(self._tune_all)
         self._stale: dict[_Audience, Reason] = {}
         self._has_stale = asyncio.Event()
@@ -239,12 +240,12 @@ class Hub:
     def _is_news(self, notice: Notice) -> bool:
         """A second add at one time can change the data, so a tie goes by whether that differs."""
         item, ranks = (notice.feed, notice.id), self._ranks
-        version = notice.rank, hash(notice.item)
-        if item in ranks and (notice.rank < ranks[item][0] or version == ranks[item]):
+        version, now_s = (notice.rank, hash(notice.item)), time.monotonic()
+        if item in ranks and (notice.rank < ranks[item][0] or version == ranks[item][:2]):
             return False
-        ranks[item] = version
+        ranks[item] = *version, now_s
         ranks.move_to_end(item)
-        if len(ranks) > RANKS:
+        while len(ranks) > RANKS or next(iter(ranks.values()))[2] < now_s - RANKS_S:
             ranks.popitem(last=False)
         return True
 
