@@ -4,13 +4,14 @@ A `Process` signals only the child that it started.
 """
 
 import os
+import random
 import signal
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -19,19 +20,35 @@ from rillfold.errors import Unavailable
 LOOPBACK = "127.0.0.1"
 POLL_S = 0.01
 LOG_TAIL_BYTES = 4000
+PORT_BLOCKS = range(12_032, 32_768, 64)
+"""Below the ports that the system gives to connections, which could take one before its server."""
 
-_handed_out: set[int] = set()
+_unused_ports: list[int] = []
+os.register_at_fork(after_in_child=_unused_ports.clear)
 
 
 def free_port(host: str = LOOPBACK) -> int:
-    """A port that nothing listens on, and that this process has not been given before."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind((host, 0))
-            port: int = probe.getsockname()[1]
-        if port not in _handed_out:
-            _handed_out.add(port)
+    """A port that nothing listens on, and that no process is given again while this one lives."""
+    for _ in range(PORT_BLOCKS.stop):
+        try:
+            port = _unused_ports.pop()
+        except IndexError:
+            _unused_ports.extend(_claim_ports())
+            continue
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind((host, port))
             return port
+    raise Unavailable(f"No port of {host} is free.")
+
+
+def _claim_ports() -> range:
+    """A block belongs to the process that holds its first number as a UDP port."""
+    for first in random.SystemRandom().sample(PORT_BLOCKS, len(PORT_BLOCKS)):
+        with socket.socket(type=socket.SOCK_DGRAM) as claim, suppress(OSError):
+            claim.bind((LOOPBACK, first))
+            claim.detach()
+            return range(first, first + PORT_BLOCKS.step)
+    raise Unavailable("Every block of ports on this machine is taken.")
 
 
 def listening(port: int, host: str = LOOPBACK) -> bool:
